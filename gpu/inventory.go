@@ -1,0 +1,44 @@
+// Package gpu finds a machine's GPUs, real or simulated, watches their health
+// and chooses among them. It knows nothing of Docker or of tasks.
+package gpu
+
+// A GPU is one thing that a task can be granted: a whole GPU or a MIG instance.
+type GPU struct {
+	// UUID is the only identity that outlasts a reboot.
+	UUID string
+	// Index is NVML's number and Minor the kernel's. They often differ. A MIG
+	// instance has its parent's.
+	Index, Minor int
+	Model        string
+	// MemoryBytes is 0 where the driver doesn't say.
+	MemoryBytes uint64
+	// MIGProfile, such as "1g.10gb", is empty for a whole GPU.
+	MIGProfile string
+	Simulated  bool
+	// Nodes are the devices that its holder must be able to open.
+	Nodes []Node
+}
+
+// A Node is a character device.
+type Node struct {
+	// HostPath is where the node is on the machine, and Path where a task finds it.
+	HostPath, Path string
+	Major, Minor   uint32
+}
+
+// An Inventory is what is known of the machine's GPUs at one moment. It never
+// changes once made.
+type Inventory struct {
+	// GPUs are the ones that berth hands out, by rising index.
+	GPUs []GPU
+	// Guarded is every node that leads to a GPU, whether berth hands it out or not.
+	Guarded []Node
+	// Isolated is false when GPUs are only counted, and nothing is enforced.
+	Isolated bool
+	// Absent says why the machine has no GPUs to hand out.
+	Absent string
+	// Broken says why the driver can't be used just now. GPUs then lists the
+	// last ones seen, if any.
+	Broken        string
+	DriverVersion string
+}

@@ -1,0 +1,37 @@
+package messages
+
+// Equipment is what the isolator adds to a container so that it runs in the
+// right cgroup and finds its GPUs and their driver. The executor stores it, so
+// its JSON form must stay readable.
+type Equipment struct {
+	CgroupParent string   `json:"cgroupParent,omitempty"`
+	Devices      []Device `json:"devices,omitempty"`
+	// DeviceRules open devices without making their nodes, as in "c 195:0 rw".
+	DeviceRules []string `json:"deviceRules,omitempty"`
+	// DriverMounts are all read-only.
+	DriverMounts []DriverMount `json:"driverMounts,omitempty"`
+	// Request asks one of the engine's device drivers to do the injection.
+	Request *DeviceRequest `json:"request,omitempty"`
+	// Env holds NAME=VALUE pairs that override the image's and the user's.
+	Env []string `json:"env,omitempty"`
+}
+
+// A Device is a host's device node and its path in the container.
+type Device struct {
+	HostPath string `json:"hostPath"`
+	Path     string `json:"path"`
+}
+
+// A DriverMount is a host path, or a named volume if VolumeDriver is set. A
+// volume is created when it is missing, and never removed.
+type DriverMount struct {
+	Source       string `json:"source"`
+	Target       string `json:"target"`
+	VolumeDriver string `json:"volumeDriver,omitempty"`
+}
+
+// A DeviceRequest names devices for the engine's "cdi" or "nvidia" driver.
+type DeviceRequest struct {
+	Driver string   `json:"driver"`
+	IDs    []string `json:"ids"`
+}
