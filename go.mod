@@ -1,6 +1,6 @@
 module github.com/berth/berth
 
-go 1.26.8
+go 1.26.0
 
 require (
 	connectrpc.com/connect v1.21.1 // indirect

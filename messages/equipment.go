@@ -12,6 +12,9 @@ type Equipment struct {
 	DriverMounts []DriverMount `json:"driverMounts,omitempty"`
 	// Request asks one of the engine's device drivers to do the injection.
 	Request *DeviceRequest `json:"request,omitempty"`
+	// MemoryEvents is the parent's memory.events file, on cgroup v2. It outlasts
+	// the container's own cgroup, whose last events the engine can miss.
+	MemoryEvents string `json:"memoryEvents,omitempty"`
 	// Env holds NAME=VALUE pairs that override the image's and the user's.
 	Env []string `json:"env,omitempty"`
 }

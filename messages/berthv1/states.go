@@ -1,0 +1,45 @@
+// Package berthv1 is berth's API: the types generated from berth.proto, and the
+// words that its string fields take.
+package berthv1
+
+// The values of Task.State.
+const (
+	TaskPulling  = "pulling"
+	TaskQueued   = "queued"
+	TaskStarting = "starting"
+	TaskRunning  = "running"
+	TaskStopping = "stopping"
+	TaskFinished = "finished"
+	TaskFailed   = "failed"
+	TaskKilled   = "killed"
+)
+
+// The values of Gpu.State.
+const (
+	GpuFree      = "free"
+	GpuAllocated = "allocated"
+	GpuBusy      = "busy"
+	GpuUnhealthy = "unhealthy"
+	GpuDrained   = "drained"
+)
+
+// The values of RestartPolicy.Mode.
+const (
+	RestartNo            = "no"
+	RestartOnFailure     = "on-failure"
+	RestartAlways        = "always"
+	RestartUnlessStopped = "unless-stopped"
+)
+
+// The values of ReadLogsResponse.Stream.
+const (
+	StreamStdout = "stdout"
+	StreamStderr = "stderr"
+	StreamNotice = "berth"
+)
+
+// Ended reports whether the task is in one of its three last states.
+func (x *Task) Ended() bool {
+	state := x.GetState()
+	return state == TaskFinished || state == TaskFailed || state == TaskKilled
+}

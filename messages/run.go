@@ -1,0 +1,70 @@
+package messages
+
+import (
+	"time"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// An Image is what a pull pins.
+type Image struct {
+	ID string `json:"id"`
+	// Env is the image's own environment, as NAME=VALUE pairs.
+	Env []string `json:"env,omitempty"`
+}
+
+// A Launch is all that an executor needs to run one attempt.
+type Launch struct {
+	Attempt   AttemptID
+	Spec      *berthv1.TaskSpec
+	ImageID   string
+	Equipment Equipment
+	// TraceParent is the task's TRACEPARENT.
+	TraceParent string
+}
+
+// Progress is how far an attempt's executor has come.
+type Progress struct {
+	ExecutorPID int    `json:"executorPid"`
+	DockerID    string `json:"dockerId,omitempty"`
+	// Create and Start are the engine calls that make and start the container.
+	Create Call `json:"create,omitzero"`
+	Start  Call `json:"start,omitzero"`
+	// StartedAt is set once the container has run.
+	StartedAt time.Time `json:"startedAt,omitzero"`
+	// Waiting says what holds the launch up, such as an engine that is down.
+	Waiting string `json:"waiting,omitempty"`
+}
+
+// A Call is the record of one engine call, from which the daemon makes a span.
+type Call struct {
+	Began time.Time `json:"began,omitzero"`
+	Ended time.Time `json:"ended,omitzero"`
+	Error string    `json:"error,omitempty"`
+}
+
+// An Exit is how an attempt's container ended.
+type Exit struct {
+	// Progress.StartedAt is zero if the container never ran.
+	Progress Progress `json:"progress"`
+	// Code is 125, 126 or 127, as with `docker run`, if it could not be started.
+	Code int       `json:"code"`
+	At   time.Time `json:"at"`
+	// OutOfMemory is set only if the kernel killed the task at its memory limit.
+	OutOfMemory bool `json:"outOfMemory,omitempty"`
+	// Cause explains an ending that the code doesn't: a failed start, or a
+	// container that someone killed or removed through the engine.
+	Cause string `json:"cause,omitempty"`
+}
+
+// A LogChunk is a piece of a task's output.
+type LogChunk struct {
+	// Stream is one of berthv1's Stream constants.
+	Stream string
+	Data   []byte
+	Time   time.Time
+	// NextOffset is where a reader resumes after this chunk.
+	NextOffset uint64
+	// Missed counts the bytes that were rotated away just before it.
+	Missed uint64
+}
