@@ -1,0 +1,59 @@
+package containerizer
+
+import (
+	"log/slog"
+	"time"
+)
+
+// Config holds the daemon's settings. Start from DefaultConfig.
+type Config struct {
+	// Socket is the path at which the API is served.
+	Socket string
+	// WorkDir holds the store, and the tasks' logs and sandboxes.
+	WorkDir string
+	// DockerHost is the engine's URL. Empty means DOCKER_HOST, or Docker's default.
+	DockerHost string
+	// CgroupsRoot names the cgroup under which tasks run.
+	CgroupsRoot string
+
+	// SimulateGPUs is a number of GPUs or the name of a profile.
+	SimulateGPUs string
+	// DriverRoot is the folder under which the driver's files and dev/ are.
+	DriverRoot string
+	// GPUInjection is how the driver gets into containers: "auto", "native",
+	// "toolkit" or "plugin".
+	GPUInjection string
+	// PluginEndpoint is the URL of the nvidia-docker v1 plugin, or empty.
+	PluginEndpoint string
+
+	// Resources, GPUDevices, Isolation and DefaultRole mean what a Mesos
+	// agent's --resources, --nvidia_gpu_devices, --isolation and --default_role do.
+	Resources   string
+	GPUDevices  []string
+	Isolation   []string
+	DefaultRole string
+
+	// An ended task is collected after KeepFor, or once KeepCount newer ones have ended.
+	KeepFor   time.Duration
+	KeepCount int
+
+	// Version is what the daemon tells its clients.
+	Version string
+	Logger  *slog.Logger
+}
+
+// DefaultConfig returns the settings of a daemon started with no flags.
+func DefaultConfig() Config {
+	return Config{
+		Socket:       "/run/berth/berth.sock",
+		WorkDir:      "/var/lib/berth",
+		CgroupsRoot:  "berth",
+		DriverRoot:   "/",
+		GPUInjection: "auto",
+		Isolation:    []string{"gpu/nvidia"},
+		DefaultRole:  "*",
+		KeepFor:      7 * 24 * time.Hour,
+		KeepCount:    1000,
+		Logger:       slog.Default(),
+	}
+}

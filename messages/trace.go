@@ -1,0 +1,11 @@
+package messages
+
+// A Trace is the W3C trace context of a task.
+type Trace struct {
+	ID string `json:"id"`
+	// Parent is the caller's span, if the task was submitted within a trace.
+	Parent string `json:"parent,omitempty"`
+	// Unsampled is the caller's wish that the trace not be exported.
+	Unsampled bool   `json:"unsampled,omitempty"`
+	State     string `json:"state,omitempty"`
+}
