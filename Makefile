@@ -1,0 +1,49 @@
+# What .ci/setup builds or fetches, Go included, is kept here between runs.
+export BERTH_TEST_CACHE ?= /var/cache/berth-test
+export PATH := $(BERTH_TEST_CACHE)/go/bin:$(BERTH_TEST_CACHE)/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+
+# Without a shell named here, make looks for programs on the PATH that it started with.
+SHELL := /bin/bash
+SETUP := .ci/setup
+AS_ROOT := .ci/as-root
+
+.PHONY: build demo test soak simulate lint generate
+
+# Builds bin/berth.
+build:
+	@$(SETUP) go
+	go build -o bin/ ./cmd/berth
+
+# Queues more tasks than fit, refuses one another's GPU, prints a trace, and cleans up.
+demo: build
+	@$(SETUP) engine
+	go build -o bin/ ./cmd/berth/internal/e2e/demo
+	@$(AS_ROOT) bin/demo bin/berth
+
+# Runs every test. The end-to-end tests build berth themselves, out of the test cache's sight.
+test:
+	@$(SETUP) go engine registry jaeger guest
+	$(AS_ROOT) go test -race -count=1 -timeout 30m ./...
+
+# Runs 1,000 tasks while the daemon, the executors and the engine are killed at random.
+soak:
+	@$(SETUP) go engine
+	$(AS_ROOT) env BERTH_SOAK_TASKS=1000 go test -v -count=1 -timeout 0 -run TestSoak ./cmd/berth/internal/e2e
+
+# Checks the invariants over a million seeded schedules.
+simulate:
+	@$(SETUP) go
+	BERTH_SCHEDULES=1000000 go test -timeout 0 -run TestSchedules ./actors/internal/sim
+
+lint:
+	@$(SETUP) go lint
+	golangci-lint run ./...
+	go vet ./...
+
+# Rewrites messages/berthv1 from berth.proto.
+generate:
+	@$(SETUP) go protoc
+	protoc -I messages -I /usr/include \
+		--go_out=messages --go_opt=paths=source_relative \
+		--connect-go_out=messages --connect-go_opt=paths=source_relative,simple,package_suffix \
+		berthv1/berth.proto
