@@ -1,0 +1,86 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/containerd/cgroups/v3/cgroup1"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/berth/berth/gpu"
+)
+
+// v1 has a hierarchy for each controller, and Docker makes a container's parent
+// in all of them.
+type v1 struct{ mounts []string }
+
+func openV1() (v1, error) {
+	devices := filepath.Join(mountPoint, "devices")
+	if _, err := os.Stat(filepath.Join(devices, "devices.deny")); err != nil {
+		return v1{}, fmt.Errorf("the devices controller is not mounted at %s, so GPUs can't be isolated: mount it, or boot with cgroup v2", devices)
+	}
+	entries, err := os.ReadDir(mountPoint)
+	if err != nil {
+		return v1{}, err
+	}
+	var mounts []string
+	for _, entry := range entries {
+		// Controllers that share a mount have links to it, which this skips.
+		if entry.IsDir() && entry.Name() != "devices" {
+			mounts = append(mounts, filepath.Join(mountPoint, entry.Name()))
+		}
+	}
+	return v1{mounts: append(mounts, devices)}, nil
+}
+
+func (v v1) hierarchies() []string { return v.mounts }
+
+// restrict writes one rule for each device, since v1 can't make an exception to
+// a wildcard. The kernel passes each denial down to the container's cgroup.
+func (v1) restrict(path string, filter Filter) error {
+	nodes := slices.Concat(filter.Granted, filter.Guarded)
+	for minor := range uint32(lastGPUMinor + 1) {
+		nodes = append(nodes, gpu.Node{Path: fmt.Sprintf("/dev/nvidia%d", minor), Major: gpuMajor, Minor: minor})
+	}
+	controller := cgroup1.NewDevices(mountPoint)
+	written := map[string]bool{}
+	for i, node := range nodes {
+		if written[number(node)] {
+			continue
+		}
+		written[number(node)] = true
+		verb, granted := "deny", i < len(filter.Granted)
+		if granted {
+			verb = "grant"
+		}
+		rules := []specs.LinuxDeviceCgroup{nodeRule(granted, node)}
+		if err := controller.Update(path, &specs.LinuxResources{Devices: rules}); err != nil {
+			return fmt.Errorf("failed to %s access to %s (%s): %w", verb, node.Path, number(node), err)
+		}
+	}
+	return nil
+}
+
+func (v v1) populated(path string) (bool, error) {
+	pids, err := processes(v, path)
+	return len(pids) > 0, err
+}
+
+func (v v1) kill(path string) error {
+	freezer := filepath.Join(mountPoint, "freezer", path)
+	if err := write(freezer, "freezer.state", "FROZEN"); err != nil && !vanished(err) {
+		return err
+	}
+	killed := killEach(v, path)
+	// A frozen process doesn't die, and `docker pause` freezes a cgroup below ours.
+	folders, err := descend(freezer)
+	for _, folder := range folders {
+		if failure := write(folder, "freezer.state", "THAWED"); !vanished(failure) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return errors.Join(killed, err)
+}

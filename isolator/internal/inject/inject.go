@@ -1,0 +1,135 @@
+// Package inject puts a task's GPUs and their driver into its container, as
+// devices, mounts and variables. It decides what the task finds, not what it
+// may open: that is the cgroup's job.
+package inject
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
+)
+
+// Config chooses a way of injection.
+type Config struct {
+	// Way is auto, native, toolkit or plugin. Empty means auto.
+	Way                 string
+	DriverRoot, WorkDir string
+	PluginEndpoint      string
+	// CDIDirs is where the engine reads CDI specs, and is empty if it doesn't.
+	CDIDirs          []string
+	HasNvidiaRuntime bool
+}
+
+// A Request describes one container.
+type Request struct {
+	Inventory gpu.Inventory
+	GPUs      []gpu.GPU
+	Control   []gpu.Node
+	// Env is the image's environment, then the user's.
+	Env []string
+}
+
+// A way brings the driver into a container.
+type way interface {
+	// inject adds to equipment that already has the request's device nodes.
+	inject(ctx context.Context, request Request, equipment *messages.Equipment) error
+	String() string
+}
+
+// An Injector equips containers. It is safe for concurrent use.
+type Injector struct {
+	config Config
+	native native
+	plugin *plugin
+}
+
+// New checks the configuration. It asks nothing of the driver or the plugin.
+func New(config Config) (*Injector, error) {
+	config.Way = cmp.Or(config.Way, "auto")
+	config.DriverRoot = cmp.Or(config.DriverRoot, "/")
+	injector := &Injector{config: config, native: native{root: config.DriverRoot, workDir: config.WorkDir}}
+	switch {
+	case !slices.Contains([]string{"auto", "native", "toolkit", "plugin"}, config.Way):
+		return nil, fmt.Errorf("--gpu-injection %q is unknown: use auto, native, toolkit or plugin", config.Way)
+	case config.PluginEndpoint == "" && config.Way == "plugin":
+		return nil, errors.New("--gpu-injection plugin needs --nvidia-docker-plugin-endpoint, such as http://localhost:3476/v1.0/docker/cli")
+	case config.PluginEndpoint == "":
+		return injector, nil
+	case config.Way == "native" || config.Way == "toolkit":
+		return nil, fmt.Errorf("--gpu-injection %s would ignore --nvidia-docker-plugin-endpoint: drop one of them", config.Way)
+	}
+	var err error
+	if injector.plugin, err = newPlugin(config.PluginEndpoint, config.DriverRoot); err != nil {
+		return nil, err
+	}
+	return injector, nil
+}
+
+// Inject returns the devices, mounts and variables of a container.
+func (i *Injector) Inject(ctx context.Context, request Request) (messages.Equipment, error) {
+	equipment := Nothing()
+	for _, node := range request.nodes() {
+		addDevice(&equipment, node.HostPath, node.Path)
+	}
+	err := i.choose(request).inject(ctx, request, &equipment)
+	return equipment, err
+}
+
+// Nothing equips a container that gets no device and no driver.
+func Nothing() messages.Equipment {
+	// CUDA's images say "all", and so does leaving the variable out of old ones.
+	return messages.Equipment{Env: []string{visibleDevices + "=void"}}
+}
+
+// Describe names the way that a task asking for every GPU would get now.
+func (i *Injector) Describe(inventory gpu.Inventory) string {
+	way := i.choose(Request{Inventory: inventory, GPUs: inventory.GPUs})
+	return way.String()
+}
+
+// choose runs for each task, since CDI specs come, go and grow stale.
+func (i *Injector) choose(request Request) way {
+	simulated := slices.ContainsFunc(request.Inventory.GPUs, func(g gpu.GPU) bool { return g.Simulated })
+	switch {
+	case len(request.GPUs) == 0:
+		// A task without GPUs must not depend on a hook or a plugin.
+	case i.plugin != nil:
+		return i.plugin
+	case i.config.Way == "native", i.config.Way == "auto" && simulated:
+	case cdiCovers(i.config.CDIDirs, request):
+		return cdi{}
+	case i.config.Way == "toolkit", i.config.HasNvidiaRuntime:
+		return hook{}
+	}
+	if simulated {
+		return nodesOnly{}
+	}
+	return i.native
+}
+
+// nodes lists the control devices, then the granted ones.
+func (r Request) nodes() []gpu.Node {
+	nodes := slices.Clone(r.Control)
+	for _, granted := range r.GPUs {
+		nodes = append(nodes, granted.Nodes...)
+	}
+	return nodes
+}
+
+// addDevice skips a path that is taken: MIG instances share their GPU's node.
+func addDevice(equipment *messages.Equipment, hostPath, path string) {
+	if !slices.ContainsFunc(equipment.Devices, func(d messages.Device) bool { return d.Path == path }) {
+		equipment.Devices = append(equipment.Devices, messages.Device{HostPath: hostPath, Path: path})
+	}
+}
+
+// nodesOnly is the native way for simulated GPUs, which have no driver.
+type nodesOnly struct{}
+
+func (nodesOnly) inject(context.Context, Request, *messages.Equipment) error { return nil }
+func (nodesOnly) String() string                                             { return "native (simulated GPUs have no driver to mount)" }

@@ -1,0 +1,143 @@
+package inject
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
+)
+
+// NVIDIA's toolkit has two ways in, CDI and a hook. With both the nodes stay in
+// the container's device list: systemd drops at its next reload the rules that
+// a hook adds behind its back.
+
+// hook asks the engine's "nvidia" driver, which runs the toolkit's hook.
+type hook struct{}
+
+func (hook) String() string { return "toolkit (the engine's nvidia driver)" }
+
+func (hook) inject(_ context.Context, request Request, equipment *messages.Equipment) error {
+	uuids := deviceIDs("", request.GPUs)
+	equipment.Request = &messages.DeviceRequest{Driver: "nvidia", IDs: uuids}
+	setEnv(equipment, visibleDevices, strings.Join(uuids, ","))
+	// The hook takes these as requests for devices too. Swarm's outrank ours.
+	for _, pair := range request.Env {
+		switch name, _, _ := strings.Cut(pair, "="); {
+		case strings.HasPrefix(name, "DOCKER_RESOURCE_"):
+			setEnv(equipment, name, strings.Join(uuids, ","))
+		case name == "NVIDIA_IMEX_CHANNELS", name == "NVIDIA_MIG_CONFIG_DEVICES", name == "NVIDIA_MIG_MONITOR_DEVICES":
+			setEnv(equipment, name, "")
+		}
+	}
+	return nil
+}
+
+// cdi names the GPUs in the specs that `nvidia-ctk cdi generate` writes.
+type cdi struct{}
+
+const cdiKind = "nvidia.com/gpu"
+
+func (cdi) String() string { return "toolkit (CDI)" }
+
+func (cdi) inject(_ context.Context, request Request, equipment *messages.Equipment) error {
+	equipment.Request = &messages.DeviceRequest{Driver: "cdi", IDs: deviceIDs(cdiKind+"=", request.GPUs)}
+	return nil
+}
+
+func deviceIDs(prefix string, gpus []gpu.GPU) []string {
+	ids := make([]string, len(gpus))
+	for i, g := range gpus {
+		ids[i] = prefix + g.UUID
+	}
+	return ids
+}
+
+// A cdiSpec is the part of a CDI spec that shows whether it is still true.
+type cdiSpec struct {
+	Kind    string `yaml:"kind"`
+	Devices []struct {
+		Name  string   `yaml:"name"`
+		Edits cdiEdits `yaml:"containerEdits"`
+	} `yaml:"devices"`
+	Edits cdiEdits `yaml:"containerEdits"`
+}
+
+type cdiEdits struct {
+	Nodes []struct {
+		Path  string `yaml:"path"`
+		Major uint32 `yaml:"major"`
+	} `yaml:"deviceNodes"`
+	Mounts []struct {
+		HostPath string `yaml:"hostPath"`
+	} `yaml:"mounts"`
+}
+
+// cdiCovers reports whether the engine's specs name every granted GPU by UUID,
+// and describe the machine as it is. Old toolkits write only indexes, and a
+// spec outlives driver upgrades, renumbering and changes to MIG.
+func cdiCovers(folders []string, request Request) bool {
+	usable := map[string]bool{}
+	// As in the engine, a later folder overrides an earlier one.
+	for _, folder := range folders {
+		for _, spec := range readSpecs(folder) {
+			current := spec.Edits.current(request)
+			for _, device := range spec.Devices {
+				usable[device.Name] = current && device.Edits.current(request)
+			}
+		}
+	}
+	return !slices.ContainsFunc(request.GPUs, func(g gpu.GPU) bool { return !usable[g.UUID] })
+}
+
+// readSpecs skips what it can't read, as the engine does.
+func readSpecs(folder string) []cdiSpec {
+	var specs []cdiSpec
+	entries, _ := os.ReadDir(folder)
+	for _, entry := range entries {
+		if extension := filepath.Ext(entry.Name()); extension != ".yaml" && extension != ".json" {
+			continue
+		}
+		var spec cdiSpec
+		text, err := os.ReadFile(filepath.Join(folder, entry.Name()))
+		if err == nil && yaml.Unmarshal(text, &spec) == nil && spec.Kind == cdiKind {
+			specs = append(specs, spec)
+		}
+	}
+	return specs
+}
+
+// current reports whether the edits' files exist, their majors are today's, and
+// they open no GPU but the granted ones.
+func (e cdiEdits) current(request Request) bool {
+	for _, mount := range e.Mounts {
+		if _, err := os.Stat(mount.HostPath); err != nil {
+			return false
+		}
+	}
+	granted := request.nodes()
+	for _, listed := range e.Nodes {
+		if node, found := findNode(granted, listed.Path); found {
+			if listed.Major != 0 && listed.Major != node.Major {
+				return false
+			}
+		} else if _, guarded := findNode(request.Inventory.Guarded, listed.Path); guarded {
+			return false
+		}
+	}
+	return true
+}
+
+func findNode(nodes []gpu.Node, path string) (gpu.Node, bool) {
+	for _, node := range nodes {
+		if node.Path == path {
+			return node, true
+		}
+	}
+	return gpu.Node{}, false
+}

@@ -1,0 +1,268 @@
+// Package isolator gives each attempt at a task a cgroup of its own, in which
+// the kernel lets it open only the GPUs that it was granted, and works out the
+// devices, mounts and variables that bring those GPUs into its container.
+//
+// Docker makes the container's cgroup under this one. The filter sits on the
+// parent, which neither Docker, runc nor systemd rewrites, so it holds for a
+// privileged container too. The package remembers nothing: every method is safe
+// to repeat, after a crash too, and to call concurrently for different attempts.
+package isolator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/isolator/internal/cgroup"
+	"github.com/berth/berth/isolator/internal/inject"
+	"github.com/berth/berth/messages"
+)
+
+// Config is the daemon's flags and what it knows of the engine.
+type Config struct {
+	// Root names the top cgroup, and Instance the daemon's own under it.
+	Root, Instance string
+	// CgroupDriver is the engine's: cgroupfs or systemd.
+	CgroupDriver string
+	// Injection is auto, native, toolkit or plugin. Empty means auto.
+	Injection           string
+	DriverRoot, WorkDir string
+	PluginEndpoint      string
+	// EngineCDIDirs is empty for an engine without CDI.
+	EngineCDIDirs          []string
+	EngineHasNvidiaRuntime bool
+	Machine                Machine
+	Logger                 *slog.Logger
+}
+
+// A Machine knows the host's GPUs, as a *gpu.Machine does.
+type Machine interface {
+	Inventory() gpu.Inventory
+	ControlNodes(context.Context) ([]gpu.Node, error)
+}
+
+// An Isolator keeps the cgroups of one daemon.
+type Isolator struct {
+	tree     *cgroup.Tree
+	injector *inject.Injector
+	machine  Machine
+	logger   *slog.Logger
+	inUnit   bool
+}
+
+// New checks the configuration and the host's cgroups. It makes nothing.
+func New(_ context.Context, config Config) (*Isolator, error) {
+	if config.Instance == "" || strings.ContainsAny(config.Instance, "-./") {
+		return nil, fmt.Errorf("%q is not an instance's id", config.Instance)
+	}
+	// The engine takes only absolute paths.
+	workDir, err := filepath.Abs(config.WorkDir)
+	if err != nil {
+		return nil, err
+	}
+	driverRoot := "/"
+	if config.DriverRoot != "" {
+		if driverRoot, err = filepath.Abs(config.DriverRoot); err != nil {
+			return nil, err
+		}
+	}
+	injector, err := inject.New(inject.Config{
+		Way: config.Injection, DriverRoot: driverRoot, WorkDir: workDir, PluginEndpoint: config.PluginEndpoint,
+		CDIDirs: config.EngineCDIDirs, HasNvidiaRuntime: config.EngineHasNvidiaRuntime,
+	})
+	if err != nil {
+		return nil, err
+	}
+	tree, err := cgroup.Open(config.Root, config.Instance, config.CgroupDriver)
+	if err != nil {
+		return nil, err
+	}
+	logger := config.Logger
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	return &Isolator{tree: tree, injector: injector, machine: config.Machine, logger: logger, inUnit: cgroup.InUnit()}, nil
+}
+
+// A Request is an attempt that is about to start.
+type Request struct {
+	Attempt messages.AttemptID
+	GPUs    []gpu.GPU
+	// Env is the image's environment, then the user's.
+	Env        []string
+	Privileged bool
+}
+
+// Prepare makes the attempt's cgroup, or takes over one that a crash left, puts
+// the filter on it, and returns what the container needs.
+func (i *Isolator) Prepare(ctx context.Context, request Request) (messages.Equipment, error) {
+	inventory := i.machine.Inventory()
+	if request.Privileged && inventory.Isolated && len(inventory.Guarded) > 0 && i.tree.Systemd() && !i.tree.Unified() {
+		return messages.Equipment{}, errors.New("a privileged task can't be kept from other tasks' GPUs on cgroup v1 with Docker's systemd driver: drop --privileged, or use cgroup v2 or the cgroupfs driver")
+	}
+	equipment, control, err := i.inject(ctx, inventory, request)
+	if err != nil {
+		return messages.Equipment{}, err
+	}
+	if err := i.confine(ctx, inventory, request.Attempt, request.GPUs); err != nil {
+		return messages.Equipment{}, err
+	}
+
+	name := request.Attempt.String()
+	equipment.CgroupParent = i.tree.Parent(name)
+	uuids := make([]string, len(request.GPUs))
+	for n, granted := range request.GPUs {
+		uuids[n] = granted.UUID
+	}
+	equipment.Env = append(equipment.Env, "BERTH_GPUS="+strings.Join(uuids, ","))
+
+	listed := nodesOf(request.GPUs)
+	if i.tree.Unified() {
+		equipment.MemoryEvents = filepath.Join(i.tree.Folder(name), "memory.events")
+		// The container's own program can't change while it runs, so it allows
+		// every GPU and leaves the choice to ours. systemd would drop a wildcard.
+		listed = nodesOf(inventory.GPUs)
+		for _, node := range listed {
+			equipment.DeviceRules = append(equipment.DeviceRules, cgroup.ChildRule(node))
+		}
+	}
+	if i.tree.Systemd() {
+		for _, node := range slices.Concat(control, listed) {
+			if err := cgroup.LinkDevice(node); err != nil {
+				return messages.Equipment{}, fmt.Errorf("making %s known to systemd: %w", node.Path, err)
+			}
+		}
+	}
+	return equipment, nil
+}
+
+// inject returns the container's devices and driver, and the control nodes among
+// them. A task without GPUs gets them if it can, so that nvidia-smi works there.
+func (i *Isolator) inject(ctx context.Context, inventory gpu.Inventory, request Request) (messages.Equipment, []gpu.Node, error) {
+	optional := len(request.GPUs) == 0
+	if !inventory.Isolated || optional && inventory.Broken != "" {
+		return inject.Nothing(), nil, nil
+	}
+	control, err := i.machine.ControlNodes(ctx)
+	if err == nil && optional && len(control) == 0 {
+		return inject.Nothing(), nil, nil
+	}
+	var equipment messages.Equipment
+	if err == nil {
+		equipment, err = i.injector.Inject(ctx, inject.Request{Inventory: inventory, GPUs: request.GPUs, Control: control, Env: request.Env})
+	}
+	if err != nil && optional && ctx.Err() == nil {
+		i.logger.WarnContext(ctx, "a task that asked for no GPU runs without the driver", "attempt", request.Attempt.String(), "error", err)
+		return inject.Nothing(), nil, nil
+	}
+	return equipment, control, err
+}
+
+// confine sees that the attempt has a cgroup that opens just these GPUs.
+func (i *Isolator) confine(ctx context.Context, inventory gpu.Inventory, attempt messages.AttemptID, gpus []gpu.GPU) error {
+	if err := i.tree.Create(ctx, attempt.String()); err != nil {
+		return fmt.Errorf("making the task's cgroup: %w", err)
+	}
+	if !inventory.Isolated {
+		return nil
+	}
+	return i.tree.Restrict(attempt.String(), cgroup.Filter{Guarded: inventory.Guarded, Granted: nodesOf(gpus)})
+}
+
+// nodesOf lists each node once, though MIG instances share their GPU's.
+func nodesOf(gpus []gpu.GPU) []gpu.Node {
+	var nodes []gpu.Node
+	for _, g := range gpus {
+		for _, node := range g.Nodes {
+			if !slices.Contains(nodes, node) {
+				nodes = append(nodes, node)
+			}
+		}
+	}
+	return nodes
+}
+
+// Recover sees that a running attempt's filter is in place after the daemon's
+// restart. The attempt is not denied its GPUs for any moment.
+func (i *Isolator) Recover(ctx context.Context, attempt messages.AttemptID, gpus []gpu.GPU) error {
+	inventory := i.machine.Inventory()
+	if inventory.Broken != "" && i.tree.Exists(attempt.String()) {
+		// The filter was made from better knowledge than there is now.
+		return nil
+	}
+	return i.confine(ctx, inventory, attempt, gpus)
+}
+
+// Revoke denies the attempt every GPU, though not those that it has open: Drain
+// ends that. It makes the cgroup if there is none, as after a reboot, because a
+// `docker start` of the ended container would make one without a filter.
+func (i *Isolator) Revoke(ctx context.Context, attempt messages.AttemptID) error {
+	return i.confine(ctx, i.machine.Inventory(), attempt, nil)
+}
+
+// Drain kills all of the attempt's processes, paused ones too, and returns when
+// none is left. It needs no engine. If ctx ends first, the error names the pids.
+func (i *Isolator) Drain(ctx context.Context, attempt messages.AttemptID) error {
+	return i.tree.Drain(ctx, attempt.String())
+}
+
+// Destroy removes the attempt's cgroup, and its filter with it. Call it only
+// when the container is gone.
+func (i *Isolator) Destroy(ctx context.Context, attempt messages.AttemptID) error {
+	// Someone may have started the ended container by hand.
+	if err := i.Drain(ctx, attempt); err != nil {
+		return err
+	}
+	return i.tree.Remove(ctx, attempt.String())
+}
+
+// Attempts lists those of this instance that have a cgroup.
+func (i *Isolator) Attempts(context.Context) ([]messages.AttemptID, error) {
+	names, err := i.tree.Names()
+	var attempts []messages.AttemptID
+	for _, name := range names {
+		if attempt, err := messages.ParseAttemptID(name); err == nil {
+			attempts = append(attempts, attempt)
+		}
+	}
+	return attempts, err
+}
+
+// Shelter moves an executor to a scope of its own if the daemon runs in a
+// systemd unit, so that stopping the unit spares it.
+func (i *Isolator) Shelter(ctx context.Context, attempt messages.AttemptID, pid int) error {
+	if !i.inUnit {
+		return nil
+	}
+	// An attempt may have several executors in turn.
+	scope := fmt.Sprintf("berth-executor-%s-%d", attempt, pid)
+	return cgroup.MoveToScope(ctx, scope, "berth executor of task "+attempt.String(), pid)
+}
+
+// Describe says in a few words how tasks are isolated and given the driver.
+func (i *Isolator) Describe() (cgroups, injection string) {
+	version, driver := "v1", "cgroupfs"
+	if i.tree.Unified() {
+		version = "v2"
+	}
+	if i.tree.Systemd() {
+		driver = "systemd"
+	}
+	cgroups = fmt.Sprintf("cgroup %s, %s driver", version, driver)
+	inventory := i.machine.Inventory()
+	if !inventory.Isolated {
+		return cgroups + ", no GPU filter", "none"
+	}
+	return cgroups, i.injector.Describe(inventory)
+}
+
+// Close removes the instance's cgroup and the root if they hold nothing. It
+// harms no task.
+func (i *Isolator) Close() error {
+	return i.tree.Close(context.Background())
+}
