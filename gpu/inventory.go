@@ -2,6 +2,8 @@
 // and chooses among them. It knows nothing of Docker or of tasks.
 package gpu
 
+import "github.com/berth/berth/gpu/internal/hardware"
+
 // A GPU is one thing that a task can be granted: a whole GPU or a MIG instance.
 type GPU struct {
 	// UUID is the only identity that outlasts a reboot.
@@ -14,8 +16,11 @@ type GPU struct {
 	MemoryBytes uint64
 	// MIGProfile, such as "1g.10gb", is empty for a whole GPU.
 	MIGProfile string
-	Simulated  bool
-	// Nodes are the devices that its holder must be able to open.
+	// NUMANode is -1 if unknown.
+	NUMANode  int
+	Simulated bool
+	// Nodes are the devices that its holder must be able to open. The MIG
+	// instances of one GPU share the first. A lost GPU has none.
 	Nodes []Node
 }
 
@@ -41,4 +46,7 @@ type Inventory struct {
 	// last ones seen, if any.
 	Broken        string
 	DriverVersion string
+
+	// cards maps each GPU's UUID to the card that it is, or is part of.
+	cards map[string]*hardware.Card
 }

@@ -1,0 +1,151 @@
+//go:build cgo
+
+package nvml
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/berth/berth/gpu/internal/hardware"
+)
+
+// describe fills in the card at card.Index. A card must tell its UUID and minor.
+// Whatever else it doesn't support stays unknown.
+func (s *session) describe(card *hardware.Card) (nvml.Device, error) {
+	device, code := s.lib.DeviceGetHandleByIndex(card.Index)
+	if code != nvml.SUCCESS {
+		return nil, callError{"deviceGetHandleByIndex", code}
+	}
+	if card.UUID, code = device.GetUUID(); code != nvml.SUCCESS {
+		card.UUID = ""
+		return nil, callError{"deviceGetUUID", code}
+	}
+	if card.Minor, code = device.GetMinorNumber(); code != nvml.SUCCESS {
+		return nil, callError{"deviceGetMinorNumber", code}
+	}
+	// The library answers the calls above from its cache. This one reaches the card.
+	card.MemoryBytes, card.Usage.MemoryBytes, code = s.memory(device)
+	if code == nvml.ERROR_GPU_IS_LOST || code == nvml.ERROR_RESET_REQUIRED || code == nvml.ERROR_UNKNOWN {
+		return nil, callError{"deviceGetMemoryInfo", code}
+	}
+	card.Model = s.name(device)
+	if s.hasAnyVersion("nvmlDeviceGetPciInfo") {
+		if pci, code := device.GetPciInfo(); code == nvml.SUCCESS {
+			card.Bus = busAddress(pci)
+		}
+	}
+	if s.has("nvmlDeviceGetTotalEccErrors") {
+		if count, code := device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); code == nvml.SUCCESS {
+			card.UncorrectedErrors = count
+		}
+	}
+	s.readSensors(device, &card.Usage)
+
+	if s.has("nvmlDeviceGetMigMode") {
+		current, _, code := device.GetMigMode()
+		card.MIG = code == nvml.SUCCESS && current == nvml.DEVICE_MIG_ENABLE
+	}
+	if card.MIG {
+		return device, s.describeInstances(device, card)
+	}
+	card.Usage.Processes = s.processes(device)
+	return device, nil
+}
+
+func (s *session) name(device nvml.Device) string {
+	if s.has("nvmlDeviceGetName") {
+		if name, code := device.GetName(); code == nvml.SUCCESS {
+			return name
+		}
+	}
+	return ""
+}
+
+func busAddress(pci nvml.PciInfo) string {
+	return fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
+}
+
+// memory prefers the second version, whose "used" leaves out the driver's own share.
+func (s *session) memory(device nvml.Device) (total uint64, used *uint64, code nvml.Return) {
+	code = nvml.ERROR_FUNCTION_NOT_FOUND
+	if s.has("nvmlDeviceGetMemoryInfo_v2") {
+		var memory nvml.Memory_v2
+		if memory, code = device.GetMemoryInfo_v2(); code == nvml.SUCCESS {
+			return memory.Total, &memory.Used, code
+		}
+	}
+	if s.has("nvmlDeviceGetMemoryInfo") {
+		var memory nvml.Memory
+		if memory, code = device.GetMemoryInfo(); code == nvml.SUCCESS {
+			return memory.Total, &memory.Used, code
+		}
+	}
+	return 0, nil, code
+}
+
+func (s *session) readSensors(device nvml.Device, usage *hardware.Usage) {
+	if s.has("nvmlDeviceGetUtilizationRates") {
+		if rates, code := device.GetUtilizationRates(); code == nvml.SUCCESS {
+			usage.LoadPercent = &rates.Gpu
+		}
+	}
+	if s.has("nvmlDeviceGetTemperature") {
+		if celsius, code := device.GetTemperature(nvml.TEMPERATURE_GPU); code == nvml.SUCCESS {
+			usage.TemperatureCelsius = &celsius
+		}
+	}
+	if s.has("nvmlDeviceGetPowerUsage") {
+		if milliwatts, code := device.GetPowerUsage(); code == nvml.SUCCESS {
+			usage.PowerWatts = new((milliwatts + 500) / 1000)
+		}
+	}
+}
+
+func (s *session) describeInstances(parent nvml.Device, card *hardware.Card) error {
+	slots, code := parent.GetMaxMigDeviceCount()
+	if code != nvml.SUCCESS {
+		return callError{"deviceGetMaxMigDeviceCount", code}
+	}
+	for slot := range slots {
+		device, code := parent.GetMigDeviceHandleByIndex(slot)
+		if code != nvml.SUCCESS {
+			continue // an empty slot
+		}
+		uuid, uuidCode := device.GetUUID()
+		gi, giCode := device.GetGpuInstanceId()
+		ci, ciCode := device.GetComputeInstanceId()
+		if uuidCode != nvml.SUCCESS || giCode != nvml.SUCCESS || ciCode != nvml.SUCCESS {
+			continue // destroyed just now
+		}
+		instance := hardware.Instance{UUID: uuid, GI: gi, CI: ci, Profile: s.profile(device, card.MemoryBytes)}
+		instance.MemoryBytes, instance.Usage.MemoryBytes, _ = s.memory(device)
+		instance.Usage.Processes = s.processes(device)
+		card.Instances = append(card.Instances, instance)
+	}
+	return nil
+}
+
+// profile is the end of an instance's name, as in "NVIDIA A100 80GB PCIe MIG
+// 1g.10gb". Where the name lacks it, it follows from the instance's size.
+func (s *session) profile(device nvml.Device, cardBytes uint64) string {
+	if _, profile, found := strings.Cut(s.name(device), " MIG "); found {
+		return profile
+	}
+	if !s.hasAnyVersion("nvmlDeviceGetAttributes") || cardBytes == 0 {
+		return "unknown"
+	}
+	size, code := device.GetAttributes()
+	if code != nvml.SUCCESS {
+		return "unknown"
+	}
+	// Memory is dealt in eighths of the card, less some overhead.
+	eighths := math.Ceil(float64(size.MemorySizeMB<<20) / float64(cardBytes) * 8)
+	profile := fmt.Sprintf("%dg.%.0fgb", size.GpuInstanceSliceCount, math.Round(eighths/8*math.Ceil(float64(cardBytes)/(1<<30))))
+	if size.ComputeInstanceSliceCount != size.GpuInstanceSliceCount {
+		return fmt.Sprintf("%dc.%s", size.ComputeInstanceSliceCount, profile)
+	}
+	return profile
+}

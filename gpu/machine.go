@@ -1,0 +1,233 @@
+package gpu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth/berth/gpu/internal/hardware"
+	"github.com/berth/berth/gpu/internal/nvml"
+)
+
+// sampleLimit is how long a Sample waits for the driver.
+const sampleLimit = 4 * time.Second
+
+// A Machine is the GPUs of this host. It is safe for concurrent use.
+type Machine struct {
+	driver              driver
+	simulated, readOnly bool
+	log                 *slog.Logger
+	inventory           atomic.Pointer[Inventory]
+
+	mu        sync.Mutex
+	selection selection
+	memory    *memory
+	locks     locks
+	// last is the latest report that was adopted. Its Xids are those that no
+	// Sample has passed on yet.
+	last hardware.Report
+	// forgetful is whether memory could not be stored at the last try.
+	forgetful, closed bool
+}
+
+// A Sample is one look at the GPUs. While the driver is broken it has only the
+// Inventory.
+type Sample struct {
+	Inventory Inventory
+	// Readings go by UUID.
+	Readings map[string]Reading
+	// Faults are new since the last Sample, but a lost GPU's repeats while it lasts.
+	Faults []Fault
+}
+
+// Inventory returns the latest one, without blocking.
+func (m *Machine) Inventory() Inventory {
+	return *m.inventory.Load()
+}
+
+// ControlNodes returns the devices that every GPU task needs besides its GPUs,
+// making any that are missing or stale. It is empty where GPUs are only counted.
+func (m *Machine) ControlNodes(ctx context.Context) ([]Node, error) {
+	if inventory := m.Inventory(); !inventory.Isolated || len(inventory.GPUs) == 0 {
+		return nil, nil
+	}
+	major, err := m.driver.uvmMajor(ctx)
+	if err != nil {
+		return nil, err
+	}
+	nodes := m.driver.layout().controlNodes(major)
+	if err := makeNodes(nodes); err != nil {
+		return nil, err
+	}
+	return nodes, nil
+}
+
+// Sample asks the driver afresh. It returns within 5 s even if that hangs.
+func (m *Machine) Sample(ctx context.Context) Sample {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed || !m.Inventory().Isolated {
+		return Sample{Inventory: m.Inventory()}
+	}
+	// What the last Sample learnt is stored only now that its caller has had time
+	// to record the faults: after a crash, better to repeat one than to lose it.
+	m.remember()
+
+	limited, cancel := context.WithTimeout(ctx, sampleLimit)
+	defer cancel()
+	report, err := m.driver.report(limited, m.memory.Cards)
+	if err == nil {
+		err = m.adopt(ctx, report)
+	}
+	if err != nil {
+		if !errors.Is(ctx.Err(), context.Canceled) {
+			m.breakDown(err)
+		}
+		return Sample{Inventory: m.Inventory()}
+	}
+
+	sample := Sample{Inventory: m.Inventory(), Readings: map[string]Reading{}}
+	reported := map[string]uint64{}
+	for _, card := range m.managed(m.last.Cards) {
+		reported[card.UUID] = m.memory.ReportedErrors[card.UUID]
+		sample.Faults = append(sample.Faults, cardFaults(card, m.last.Xids, reported[card.UUID])...)
+		if card.Lost == "" {
+			reported[card.UUID] = card.UncorrectedErrors
+			addReadings(sample.Readings, card)
+		}
+	}
+	m.memory.ReportedErrors, m.last.Xids = reported, nil
+	return sample
+}
+
+// Close lets go of the driver and the locks. Running tasks keep their GPUs.
+func (m *Machine) Close() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed = true
+	m.driver.close()
+	return m.locks.release()
+}
+
+// adopt makes a report the inventory, once its GPUs are ours to hand out.
+func (m *Machine) adopt(ctx context.Context, report hardware.Report) error {
+	report.Cards = keepVanished(report.Cards, m.last.Cards)
+	report.Xids = append(m.last.Xids, report.Xids...)
+	var err error
+	if m.selection, err = m.selection.resolve(report.Cards); err != nil {
+		return err
+	}
+	inventory := m.describe(report.Cards, m.selection)
+	inventory.DriverVersion = report.DriverVersion
+	if err := m.claim(ctx, report.Cards, inventory); err != nil {
+		return err
+	}
+	m.last = report
+	if len(report.Cards) > 0 {
+		m.memory.note(report.Cards)
+	}
+	if before := m.inventory.Swap(&inventory); before != nil && before.Broken != "" {
+		m.log.Info("the NVIDIA driver works again", "version", inventory.DriverVersion)
+	}
+	return nil
+}
+
+func (m *Machine) claim(ctx context.Context, cards []hardware.Card, inventory Inventory) error {
+	if m.readOnly {
+		return nil
+	}
+	// Simulated GPUs belong to their work folder, so no other daemon has them.
+	if m.simulated {
+		return makeNodes(inventory.Guarded)
+	}
+	for _, card := range m.managed(cards) {
+		if err := m.locks.take(ctx, card.UUID); err != nil {
+			return err
+		}
+	}
+	for _, gpu := range inventory.GPUs {
+		if err := makeNodes(gpu.Nodes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// breakDown publishes the GPUs as they were last seen, and why they can't be used.
+func (m *Machine) breakDown(cause error) {
+	if _, absent := errors.AsType[nvml.AbsentError](cause); absent {
+		cause = fmt.Errorf("%w, but this machine had GPUs; if they are gone for good, delete %s and restart the daemon", cause, m.memory.path)
+	}
+	cards := m.last.Cards
+	if cards == nil {
+		cards = m.memory.Cards
+	}
+	// The flags are judged only against a driver that answers, so this guess at
+	// what they select is not kept.
+	selected, _ := m.selection.resolve(cards)
+	inventory := m.describe(cards, selected)
+	inventory.DriverVersion = m.last.DriverVersion
+	if !m.selection.none() {
+		inventory.Absent, inventory.Broken = "", cause.Error()
+	}
+	if before := m.inventory.Swap(&inventory); inventory.Broken != "" && (before == nil || before.Broken != inventory.Broken) {
+		m.log.Warn("the NVIDIA driver cannot be used, so GPU tasks will wait", "cause", cause)
+	}
+}
+
+func (m *Machine) remember() {
+	if m.readOnly || m.simulated {
+		return
+	}
+	err := m.memory.store()
+	if err != nil && !m.forgetful {
+		m.log.Warn("cannot record the machine's GPUs; will keep trying", "cause", err)
+	}
+	m.forgetful = err != nil
+}
+
+func (m *Machine) managed(cards []hardware.Card) []hardware.Card {
+	return slices.DeleteFunc(slices.Clone(cards), func(card hardware.Card) bool { return !m.selection.includes(card) })
+}
+
+// describe turns cards into the things that a task can be granted.
+func (m *Machine) describe(cards []hardware.Card, selected selection) Inventory {
+	layout := m.driver.layout()
+	inventory := Inventory{Isolated: true, Guarded: layout.guarded(cards), cards: map[string]*hardware.Card{}}
+	for _, card := range cards {
+		if !selected.includes(card) {
+			continue
+		}
+		add := func(uuid, profile string, memoryBytes uint64, nodes []Node) {
+			if card.Lost != "" {
+				nodes = nil // its minor may be another card's by now
+			}
+			inventory.cards[uuid] = &card
+			inventory.GPUs = append(inventory.GPUs, GPU{
+				UUID: uuid, Index: card.Index, Minor: card.Minor, Model: card.Model, MemoryBytes: memoryBytes,
+				MIGProfile: profile, NUMANode: card.NUMANode, Simulated: m.simulated, Nodes: nodes,
+			})
+		}
+		if !card.MIG {
+			add(card.UUID, "", card.MemoryBytes, layout.cardNodes(card))
+		}
+		for _, instance := range card.Instances {
+			add(instance.UUID, instance.Profile, instance.MemoryBytes, layout.instanceNodes(card, instance))
+		}
+	}
+	switch {
+	case len(inventory.GPUs) > 0:
+	case selected.none():
+		inventory.Absent = "--resources says gpus:0"
+	case len(cards) == 0:
+		inventory.Absent = "the driver lists no GPUs"
+	default:
+		inventory.Absent = "the GPUs are in MIG mode and have no instances; create some with `nvidia-smi mig`"
+	}
+	return inventory
+}

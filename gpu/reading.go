@@ -1,0 +1,110 @@
+package gpu
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/berth/berth/gpu/internal/hardware"
+)
+
+// A Reading is how a GPU is doing. What the driver doesn't say is nil.
+type Reading struct {
+	MemoryUsedBytes                             *uint64
+	LoadPercent, TemperatureCelsius, PowerWatts *uint32
+	// InUse says why the GPU cannot be handed out, if berth holds no grant on it.
+	InUse string
+}
+
+const (
+	// idleBytes is how much memory may belong to no process. An idle GPU shows
+	// some, and more when it drives a screen.
+	idleBytes        = 256 << 20
+	idleDesktopBytes = 1 << 30
+	maxNamedUsers    = 3
+)
+
+// displayServers are named as the kernel does, cut to 15 bytes.
+var displayServers = []string{
+	"X", "Xorg", "Xwayland", "gnome-shell", "gnome-remote-de", "mutter", "kwin_wayland", "kwin_x11",
+	"sway", "Hyprland", "weston", "cosmic-comp", "niri", "gamescope",
+}
+
+// addReadings adds the card's own, or each of its instances'.
+func addReadings(readings map[string]Reading, card hardware.Card) {
+	if !card.MIG {
+		readings[card.UUID] = reading(card.Usage)
+	}
+	for _, instance := range card.Instances {
+		usage := instance.Usage
+		usage.TemperatureCelsius, usage.PowerWatts = card.Usage.TemperatureCelsius, card.Usage.PowerWatts
+		r := reading(usage)
+		// Compute instances of one GPU instance share its memory, so a sibling's
+		// process accounts for what is used.
+		if len(usage.Processes) == 0 && slices.ContainsFunc(card.Instances, func(other hardware.Instance) bool {
+			return other.GI == instance.GI && len(other.Usage.Processes) > 0
+		}) {
+			r.InUse = ""
+		}
+		readings[instance.UUID] = r
+	}
+}
+
+func reading(usage hardware.Usage) Reading {
+	return Reading{
+		MemoryUsedBytes: usage.MemoryBytes, LoadPercent: usage.LoadPercent,
+		TemperatureCelsius: usage.TemperatureCelsius, PowerWatts: usage.PowerWatts,
+		InUse: inUse(usage),
+	}
+}
+
+func inUse(usage hardware.Usage) string {
+	isDisplay := func(p hardware.Process) bool { return slices.Contains(displayServers, p.Name) }
+	desktop := slices.ContainsFunc(usage.Processes, isDisplay)
+	var users []string
+	for _, process := range usage.Processes {
+		// On a desktop every window draws, and that is no claim on the GPU.
+		if !isDisplay(process) && (process.Compute || !desktop) {
+			users = append(users, describeProcess(process))
+		}
+	}
+	switch {
+	case len(users) > maxNamedUsers:
+		return fmt.Sprintf("in use by %s and %d more", strings.Join(users[:maxNamedUsers], ", "), len(users)-maxNamedUsers)
+	case len(users) > 0:
+		return "in use by " + strings.Join(users, ", ")
+	}
+	if left := unclaimedBytes(usage); left > idleDesktopBytes || left > idleBytes && !desktop {
+		return fmt.Sprintf("%d MiB not yet given back", left>>20)
+	}
+	return ""
+}
+
+// unclaimedBytes is the memory that no listed process holds, or 0 if unknown.
+func unclaimedBytes(usage hardware.Usage) uint64 {
+	if usage.MemoryBytes == nil {
+		return 0
+	}
+	left := *usage.MemoryBytes
+	for _, process := range usage.Processes {
+		if process.MemoryBytes == nil {
+			return 0
+		}
+		left -= min(left, *process.MemoryBytes)
+	}
+	return left
+}
+
+func describeProcess(p hardware.Process) string {
+	if p.User == "" {
+		return fmt.Sprintf("pid %d", p.PID)
+	}
+	// A process chooses its own name, and this is bound for a terminal.
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, fmt.Sprintf("pid %d (%s, %s)", p.PID, p.User, p.Name))
+}
