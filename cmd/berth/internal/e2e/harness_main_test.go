@@ -1,0 +1,125 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/executor/enginetest"
+)
+
+const (
+	module = "github.com/berth/berth"
+	// image is a static busybox that every private engine holds.
+	image = enginetest.Image
+
+	// patience bounds every wait. It is long because it only matters when a test
+	// is about to fail, and the machine may be heavily loaded.
+	patience     = 2 * time.Minute
+	pollInterval = 50 * time.Millisecond
+)
+
+// What the tests share is made at first use, and removed by TestMain.
+var (
+	buildDir string
+	engine   *enginetest.Engine
+
+	buildPlain      = sync.OnceValues(func() (string, error) { return build("plain") })
+	buildCrashable  = sync.OnceValues(func() (string, error) { return build("crashable", "-tags=crashpoints") })
+	startSharedOnce = sync.OnceValues(func() (_ *enginetest.Engine, err error) {
+		engine, err = enginetest.New(enginetest.Options{})
+		return engine, err
+	})
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more of them than processors can run at once.
+	_ = flag.Set("test.parallel", strconv.Itoa(min(2*runtime.NumCPU()+1, 12)))
+	flag.Parse()
+	if testing.Short() {
+		fmt.Println("the end-to-end tests need root and Docker, so -short leaves them out")
+		return
+	}
+	os.Exit(runAll(m))
+}
+
+func runAll(m *testing.M) (code int) {
+	report := func(err error) {
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			code = 1
+		}
+	}
+	var err error
+	if buildDir, err = os.MkdirTemp("", "berth-build"); err != nil {
+		report(err)
+		return code
+	}
+	code = m.Run()
+	if engine != nil {
+		report(engine.Close())
+	}
+	report(os.RemoveAll(buildDir))
+	return code
+}
+
+// build compiles berth, with the race detector if these tests have it.
+func build(name string, flags ...string) (string, error) {
+	info, _ := debug.ReadBuildInfo()
+	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		flags = append(flags, "-race")
+	}
+	path := filepath.Join(buildDir, name, "berth")
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}, flags, []string{module + "/cmd/berth"})
+	if output, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build berth: %w\n%s", err, output)
+	}
+	return path, nil
+}
+
+// berthProgram is the path of the product.
+func berthProgram(t testing.TB) string {
+	t.Helper()
+	path, err := buildPlain()
+	check(t, err)
+	return path
+}
+
+// crashableProgram is the path of a build that has the crash points.
+func crashableProgram(t testing.TB) string {
+	t.Helper()
+	path, err := buildCrashable()
+	check(t, err)
+	return path
+}
+
+// sharedEngine serves every test that does an engine no harm.
+func sharedEngine(t testing.TB) *enginetest.Engine {
+	t.Helper()
+	e, err := startSharedOnce()
+	check(t, err)
+	return e
+}
+
+// cached is the path of something that `make test` builds once and keeps.
+func cached(t testing.TB, name string) string {
+	t.Helper()
+	dir := os.Getenv("BERTH_TEST_CACHE")
+	if dir == "" {
+		dir = "/var/cache/berth-test"
+	}
+	path := filepath.Join(dir, name)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%v; `make test` builds it", err)
+	}
+	return path
+}
