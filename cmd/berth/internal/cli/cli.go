@@ -1,0 +1,133 @@
+// Package cli is berth's command line, with a file for each command. All but
+// `daemon` and `doctor` are only clients of the daemon's API.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/containerizer/client"
+)
+
+const (
+	exitFailure = 1
+	// exitOwnFailure tells a failure of `berth run` from its task's, as Docker does.
+	exitOwnFailure = 125
+	// exitSignalled plus a signal's number is how a shell reports a death by it.
+	exitSignalled = 128
+)
+
+// An exitStatus ends a command that has already said all it has to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
+
+// An app is all that the commands know of their process.
+type app struct {
+	version        string
+	stdout, stderr io.Writer
+	status         *render.Status
+	lookupEnv      func(string) (string, bool)
+	notify         func(chan<- os.Signal, ...os.Signal)
+
+	host string
+}
+
+// Main runs the process's command line and returns its exit code.
+func Main(version string) int {
+	a := &app{
+		version:   version,
+		stdout:    os.Stdout,
+		stderr:    os.Stderr,
+		status:    render.NewStatus(os.Stderr, terminalWidth),
+		lookupEnv: os.LookupEnv,
+		notify:    signal.Notify,
+	}
+	return a.execute(context.Background(), os.Args[1:])
+}
+
+func terminalWidth() int {
+	width, _, err := term.GetSize(int(os.Stderr.Fd()))
+	if err != nil || os.Getenv("TERM") == "dumb" {
+		return 0
+	}
+	return width
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
+	root := &cobra.Command{
+		Use:           "berth",
+		Short:         "Run tasks in Docker containers, each on GPUs that no other task can open",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Args:          subcommandsOnly,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	root.PersistentFlags().StringVarP(&a.host, "host", "H", "", "the daemon's `URL` (default $BERTH_HOST, or "+client.DefaultHost+")")
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetArgs(args)
+
+	run := a.runCommand()
+	addGroup(root, "Tasks", run, a.psCommand(), a.logsCommand(), a.waitCommand(), a.stopCommand(),
+		a.killCommand(), a.rmCommand(), a.inspectCommand(), a.traceCommand())
+	addGroup(root, "The node", a.daemonCommand(), a.gpusCommand(), a.versionCommand())
+
+	cmd, err := root.ExecuteContextC(ctx)
+	var status exitStatus
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &status):
+		return int(status)
+	}
+	a.status.Notice(err.Error())
+	if cmd == run {
+		return exitOwnFailure
+	}
+	return exitFailure
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// A clientFunc is the body of a command that talks to the daemon.
+type clientFunc func(ctx context.Context, daemon *client.Client, args []string) error
+
+func (a *app) withClient(body clientFunc) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		host := a.host
+		if host == "" {
+			host, _ = a.lookupEnv("BERTH_HOST")
+		}
+		daemon, err := client.New(client.Config{Host: host, OnAway: func() {
+			a.status.Notice("the daemon is away, which does not stop tasks; waiting for it to come back")
+		}})
+		if err != nil {
+			return err
+		}
+		return body(cmd.Context(), daemon, args)
+	}
+}
+
+func (a *app) print(text string) error {
+	if _, err := io.WriteString(a.stdout, text); err != nil {
+		return fmt.Errorf("cannot print the result: %w", err)
+	}
+	return nil
+}

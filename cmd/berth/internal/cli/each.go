@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/cmd/berth/internal/render"
+)
+
+const maxConcurrentCalls = 64
+
+// each does a command's work for all its arguments at once, so that ten stops
+// take one grace period, and prints the results in the arguments' order. One
+// failure does not hold up the rest.
+func (a *app) each(args []string, do func(arg string) (output string, err error)) error {
+	type result struct {
+		output string
+		err    error
+	}
+	results := make([]chan result, len(args))
+	for i := range results {
+		results[i] = make(chan result, 1)
+	}
+	go func() {
+		var calls errgroup.Group
+		calls.SetLimit(maxConcurrentCalls)
+		for i, arg := range args {
+			calls.Go(func() error {
+				output, err := do(arg)
+				results[i] <- result{output, err}
+				return nil
+			})
+		}
+	}()
+
+	var failure error
+	said := map[string]bool{} // a missing daemon fails every argument alike
+	for _, pending := range results {
+		r := <-pending
+		if r.err == nil {
+			r.err = a.print(r.output)
+		}
+		if r.err != nil && !said[r.err.Error()] {
+			said[r.err.Error()] = true
+			a.status.Notice(r.err.Error())
+			failure = exitStatus(exitFailure)
+		}
+	}
+	return failure
+}
+
+// echo is the output of a command that, like Docker's, repeats each argument
+// that it has dealt with.
+func echo(arg string) string {
+	return render.Escape(arg) + "\n"
+}

@@ -1,0 +1,244 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	// detachPatience is how long `run -d` stays with a pull, which is long
+	// enough to hear that there is no such image.
+	detachPatience = 2 * time.Second
+	tickInterval   = 250 * time.Millisecond
+)
+
+// An escort sees the task of one `berth run` from its launch to its end. Calls to
+// the daemon and writes to stdout can block for good, so they run beside its
+// loop, which is always free to hear a signal.
+type escort struct {
+	*app
+	daemon *client.Client
+	spec   *berthv1.TaskSpec
+	detach bool
+
+	updates chan *berthv1.Task
+	// failures takes the error of any call but the one for the output, whose
+	// result goes to drained.
+	failures, drained chan error
+
+	// task is nil until the launch has been answered.
+	task       *berthv1.Task
+	launchedAt time.Time
+	interrupts int
+	outputDone bool
+}
+
+func (e *escort) run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer e.status.Progress("", "")
+	e.updates, e.failures, e.drained = make(chan *berthv1.Task), make(chan error), make(chan error, 1)
+	signals := e.catchSignals()
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+
+	// Ctrl-C must not cancel this call: the daemon may have the task already,
+	// and only the answer says which task to stop.
+	e.call(ctx, func() error {
+		task, err := e.daemon.Launch(ctx, e.spec)
+		if err != nil {
+			return err
+		}
+		update := func(task *berthv1.Task) { send(ctx, e.updates, task) }
+		update(task)
+		_, err = e.daemon.Watch(ctx, task.GetId(), update)
+		return err
+	})
+
+	for !e.done() {
+		var err error
+		select {
+		case task := <-e.updates:
+			e.onUpdate(ctx, task)
+		case received := <-signals:
+			err = e.onSignal(ctx, received)
+		case result := <-e.drained:
+			err = e.onDrained(result)
+		case err = <-e.failures:
+		case <-ticker.C:
+		}
+		if err != nil {
+			return err
+		}
+		e.showProgress()
+	}
+	return e.conclude()
+}
+
+func (e *escort) catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 4)
+	e.notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		e.notify(signals, syscall.SIGHUP)
+	}
+	// Caught, this makes a write to a closed pipe an error instead of our death.
+	e.notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signals
+}
+
+func (e *escort) call(ctx context.Context, call func() error) {
+	go func() {
+		if err := call(); err != nil {
+			send(ctx, e.failures, err)
+		}
+	}()
+}
+
+func send[T any](ctx context.Context, to chan<- T, value T) {
+	select {
+	case to <- value:
+	case <-ctx.Done():
+	}
+}
+
+func (e *escort) onUpdate(ctx context.Context, task *berthv1.Task) {
+	first := e.task == nil
+	e.task = task
+	if !first {
+		return
+	}
+	e.launchedAt = time.Now()
+	if !e.detach {
+		go func() { e.drained <- e.daemon.Logs(ctx, task.GetId(), true, e.writeOutput) }()
+	}
+	if e.interrupts > 0 {
+		e.stop(ctx)
+	}
+}
+
+func (e *escort) onSignal(ctx context.Context, received os.Signal) error {
+	number, _ := received.(syscall.Signal)
+	if number != syscall.SIGINT || e.task.Ended() {
+		return e.leave(number)
+	}
+	switch e.interrupts++; e.interrupts {
+	case 1:
+		e.status.Notice("stopping the task; press Ctrl-C again to kill it")
+	case 2:
+		e.status.Notice("killing the task; press Ctrl-C again to leave without waiting")
+	default:
+		return e.leave(number)
+	}
+	if e.task != nil {
+		e.stop(ctx)
+	}
+	return nil
+}
+
+func (e *escort) stop(ctx context.Context) {
+	id, grace := e.task.GetId(), client.DefaultGrace
+	if e.interrupts > 1 {
+		grace = 0
+	}
+	e.call(ctx, func() error {
+		_, err := e.daemon.Stop(ctx, id, grace)
+		return unlessRemoved(err)
+	})
+}
+
+func (e *escort) onDrained(result error) error {
+	e.outputDone = true
+	switch {
+	case errors.As(result, new(outputError)) && errors.Is(result, syscall.EPIPE):
+		return e.leave(syscall.SIGPIPE)
+	case unlessRemoved(result) != nil:
+		return fmt.Errorf("%w; `berth logs -f %s` picks it up again", result, e.task.GetId())
+	}
+	return nil
+}
+
+// unlessRemoved leaves it to the watch to report on a task that `berth rm -f` took.
+func unlessRemoved(err error) error {
+	if connect.CodeOf(err) == connect.CodeNotFound {
+		return nil
+	}
+	return err
+}
+
+// leave ends the command and not the task.
+func (e *escort) leave(cause syscall.Signal) error {
+	switch id := e.task.GetId(); {
+	case e.task == nil:
+		e.status.Notice("left before the daemon answered: `berth ps` shows whether it has the task")
+	case e.task.Ended():
+	case e.interrupts > 0:
+		e.status.Notice(fmt.Sprintf("task %s may not have ended yet: `berth kill %s` makes sure", id, id))
+	default:
+		e.status.Notice(fmt.Sprintf("detached from task %s, which goes on: `berth logs -f %s` follows it", id, id))
+	}
+	return exitStatus(exitSignalled + cause)
+}
+
+func (e *escort) showProgress() {
+	text := e.task.GetReason()
+	switch e.task.GetState() {
+	case berthv1.TaskPulling, berthv1.TaskQueued, berthv1.TaskStarting:
+	default:
+		text = ""
+	}
+	if !e.detach || e.status.InPlace() {
+		e.status.Progress(e.task.GetState(), text)
+	}
+}
+
+func (e *escort) done() bool {
+	switch {
+	case e.task == nil:
+		return false
+	case !e.detach:
+		return e.task.Ended() && e.outputDone
+	case e.task.Ended():
+		return true
+	case e.interrupts > 0:
+		return false
+	case e.task.GetStartedAt() != nil, e.task.GetAttempt() > 1:
+		return true
+	case e.spec.GetNoWait():
+		return false // the caller wants to know whether it fits
+	}
+	switch patienceSpent := time.Since(e.launchedAt) >= detachPatience; e.task.GetState() {
+	case berthv1.TaskPulling:
+		return patienceSpent
+	case berthv1.TaskQueued:
+		// A task that fits passes through the queue too, with nothing to wait for.
+		return patienceSpent || e.task.GetReason() != ""
+	}
+	return false
+}
+
+func (e *escort) conclude() error {
+	task := e.task
+	failedToStart := task.GetState() == berthv1.TaskFailed && task.GetStartedAt() == nil
+	if e.detach && !failedToStart && e.interrupts == 0 {
+		e.status.Progress("", "")
+		return e.print(task.GetId() + "\n")
+	}
+	switch reason := render.Reason(task); {
+	case failedToStart:
+		e.status.Notice(reason)
+	case reason != "":
+		e.status.Notice(fmt.Sprintf("task %s %s: %s", task.GetId(), task.GetState(), reason))
+	}
+	return exitStatus(task.GetExitCode())
+}

@@ -1,0 +1,119 @@
+// Package daemonflags reads the daemon's settings. A flag beats a BERTH_*
+// variable, which beats the configuration file.
+package daemonflags
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/berth/berth/containerizer"
+)
+
+// Flags are the daemon's settings on one command's flag set.
+type Flags struct {
+	config containerizer.Config
+	file   string
+	// settings holds the flags that a variable or the file can also set.
+	settings *pflag.FlagSet
+}
+
+// Add declares the daemon's flags, which may also be spelt with underscores.
+func Add(set *pflag.FlagSet) *Flags {
+	f := &Flags{config: containerizer.DefaultConfig(), settings: pflag.NewFlagSet("settings", pflag.ContinueOnError)}
+	s, c := f.settings, &f.config
+	s.StringVar(&c.Socket, "socket", c.Socket, "serve the API on the unix socket at `PATH`")
+	s.StringVar(&c.WorkDir, "work-dir", c.WorkDir, "keep the store, logs and sandboxes in `DIR`")
+	s.StringVar(&c.DockerHost, "docker-host", c.DockerHost, "the Docker engine's `URL` (default $DOCKER_HOST, or Docker's own socket)")
+	s.StringVar(&c.CgroupsRoot, "cgroups-root", c.CgroupsRoot, "put tasks' cgroups under `NAME`")
+	s.StringVar(&c.SimulateGPUs, "simulate-gpus", c.SimulateGPUs, "simulate `N|PROFILE` GPUs: a number, dgx-1, dgx-a100, dgx-h100, pcie-8 or a100-mig")
+	s.StringVar(&c.DriverRoot, "driver-root", c.DriverRoot, "find the NVIDIA driver's files and dev/ under `DIR`")
+	s.StringVar(&c.Resources, "resources", c.Resources, "the node's `RESOURCES`, as \"gpus:2;cpus:16;mem:65536\" or JSON (default: what the machine has)")
+	s.StringSliceVar(&c.GPUDevices, "nvidia-gpu-devices", c.GPUDevices, "manage only this `LIST` of GPU indexes or UUIDs; needs gpus in --resources")
+	s.StringSliceVar(&c.Isolation, "isolation", c.Isolation, "the `LIST` of isolators; without gpu/nvidia, GPUs are only counted")
+	s.StringVar(&c.DefaultRole, "default-role", c.DefaultRole, "the `ROLE` of resources that name none")
+	s.StringVar(&c.GPUInjection, "gpu-injection", c.GPUInjection, "the `WAY` that the driver gets into containers: auto, native, toolkit or plugin")
+	s.StringVar(&c.PluginEndpoint, "nvidia-docker-plugin-endpoint", c.PluginEndpoint, "the nvidia-docker v1 plugin's `URL` (default: none)")
+	s.DurationVar(&c.KeepFor, "keep-for", c.KeepFor, "remove an ended task after this `TIME`")
+	s.IntVar(&c.KeepCount, "keep-count", c.KeepCount, "keep at most `N` ended tasks")
+
+	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(dashed(name))
+	})
+	set.AddFlagSet(s)
+	set.StringVar(&f.file, "config", "", "read settings from the YAML `FILE`")
+	return f
+}
+
+func dashed(name string) string {
+	return strings.ReplaceAll(name, "_", "-")
+}
+
+// Config returns the settings, once the flags have been parsed. An empty
+// variable counts as unset.
+func (f *Flags) Config(lookupEnv func(string) (string, bool)) (containerizer.Config, error) {
+	if f.file == "" {
+		f.file, _ = lookupEnv("BERTH_CONFIG")
+	}
+	chosen := map[string]setting{}
+	if f.file != "" {
+		var err error
+		if chosen, err = readFile(f.file, f.names()); err != nil {
+			return containerizer.Config{}, err
+		}
+	}
+	for _, name := range f.names() {
+		variable := "BERTH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		if value, _ := lookupEnv(variable); value != "" {
+			chosen[name] = setting{value: value, source: variable}
+		}
+		if s, ok := chosen[name]; ok {
+			if err := s.apply(f.settings.Lookup(name)); err != nil {
+				return containerizer.Config{}, fmt.Errorf("%s: invalid %s %q: %w", s.source, name, s.value, err)
+			}
+		}
+	}
+	return f.config, nil
+}
+
+func (f *Flags) names() []string {
+	var names []string
+	f.settings.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	return names
+}
+
+// A setting is a value from outside the command line, and where it was found.
+type setting struct {
+	value, source string
+	// list is set if the value was a list in the file, now joined by commas.
+	list bool
+}
+
+func (s setting) apply(flag *pflag.Flag) error {
+	if flag.Changed {
+		return nil
+	}
+	if _, takesList := flag.Value.(pflag.SliceValue); s.list && !takesList {
+		return errors.New("give one value, not a list")
+	}
+	if err := flag.Value.Set(s.value); err != nil {
+		return Expected(flag, err)
+	}
+	return nil
+}
+
+// Expected says what a flag takes, in place of the words of the parser that
+// refused its value.
+func Expected(flag *pflag.Flag, refusal error) error {
+	switch flag.Value.Type() {
+	case "duration":
+		return errors.New("give a time in hours, minutes or seconds, such as 168h or 90m")
+	case "int", "int32":
+		return errors.New("give a whole number")
+	case "bool":
+		return errors.New("give true, false or no value")
+	}
+	return refusal
+}

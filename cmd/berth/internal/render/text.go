@@ -1,0 +1,89 @@
+// Package render draws what the daemon reports, for people and as JSON. Any text
+// that a user or a driver wrote goes through Escape before it is shown.
+package render
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// none fills a cell that has no value, so that columns can still be counted.
+const none = "-"
+
+// Escape writes out as Go escapes all that could move the cursor, start a new
+// line or reorder text.
+func Escape(text string) string {
+	var escaped strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			escaped.WriteRune(r)
+		} else {
+			quoted := strconv.QuoteToASCII(text[:size])
+			escaped.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return escaped.String()
+}
+
+// Shorten cuts text to at most width characters.
+func Shorten(text string, width int) string {
+	runes := []rune(text)
+	if len(runes) <= width {
+		return text
+	}
+	return string(runes[:max(width-1, 0)]) + "…"
+}
+
+// table lines up rows of equal length.
+func table(rows [][]string) string {
+	var aligned strings.Builder
+	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = Escape(cell)
+		}
+		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // a Builder cannot fail
+	}
+	_ = columns.Flush()
+
+	var trimmed strings.Builder
+	for line := range strings.Lines(aligned.String()) {
+		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return trimmed.String()
+}
+
+// duration is as exact as a reader cares about at its scale.
+func duration(d time.Duration) string {
+	switch d = max(d, 0); {
+	case d < 10*time.Millisecond:
+		return fmt.Sprintf("%.1fms", d.Seconds()*1000)
+	case d < time.Second:
+		return fmt.Sprintf("%dms", d.Milliseconds())
+	case d < time.Minute:
+		return fmt.Sprintf("%.2fs", d.Seconds())
+	}
+	return age(d)
+}
+
+// age gives the two largest units.
+func age(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch d = max(d, 0); {
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < time.Hour:
+		return fmt.Sprintf("%dm%02ds", d/time.Minute, d%time.Minute/time.Second)
+	case d < day:
+		return fmt.Sprintf("%dh%02dm", d/time.Hour, d%time.Hour/time.Minute)
+	}
+	return fmt.Sprintf("%dd%02dh", d/day, d%day/time.Hour)
+}

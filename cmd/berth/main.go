@@ -1,0 +1,39 @@
+// Berth runs tasks in Docker containers, each on GPUs that no other task can open.
+//
+// One binary is the daemon and its command line. The daemon also starts it
+// again, under other names, as each task's executor and as its NVML helper.
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"runtime/debug"
+
+	"github.com/berth/berth/cmd/berth/internal/cli"
+	"github.com/berth/berth/executor"
+	"github.com/berth/berth/gpu"
+)
+
+// version can be set with -ldflags "-X main.version=v1.2.3".
+var version string
+
+func main() {
+	switch filepath.Base(os.Args[0]) {
+	case executor.Name:
+		os.Exit(executor.Main())
+	case gpu.HelperName:
+		os.Exit(gpu.RunHelper())
+	default:
+		os.Exit(cli.Main(buildVersion()))
+	}
+}
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		return build.Main.Version
+	}
+	return "(devel)"
+}

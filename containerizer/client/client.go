@@ -1,0 +1,106 @@
+// Package client is the Go client of a berth daemon.
+//
+// Launch, Watch, Wait, Logs, Stop and Remove ride through a restart of the
+// daemon: once the client has reached it, they wait for it to come back for as
+// long as their context allows. Every other call, and a first call to a daemon
+// that is not there, fails at once.
+//
+// An error's text is one line for people, and [connect.CodeOf] gives its kind.
+// Wherever a call takes a task, that is an id, a name or a unique prefix of an id.
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// DefaultHost is where a daemon listens unless it is told otherwise.
+const DefaultHost = "unix:///run/berth/berth.sock"
+
+const (
+	maxSocketPath   = 107 // the kernel's sun_path, less its NUL
+	maxMessageBytes = 256 << 20
+)
+
+// Config says where the daemon is. The zero value finds it at DefaultHost.
+type Config struct {
+	// Host has the form unix:///path.
+	Host string
+	// OnAway, if set, is called when calls begin to wait for a daemon that has
+	// gone away: once for each absence, however many calls wait.
+	OnAway func()
+}
+
+// A Client talks to one daemon. It is safe for concurrent use, and holds no
+// connection between calls.
+type Client struct {
+	rpc    berthv1.BerthServiceClient
+	socket string
+	onAway func()
+	// reached is set for good by the first connection, and away from a failed
+	// one to the next that succeeds.
+	reached, away atomic.Bool
+}
+
+// New checks the configuration. It does not connect.
+func New(config Config) (*Client, error) {
+	host := cmp.Or(config.Host, DefaultHost)
+	socket, ok := strings.CutPrefix(host, "unix://")
+	if !ok || socket == "" {
+		return nil, fmt.Errorf("cannot reach a daemon at %q: the address must be a unix socket's, such as %s", host, DefaultHost)
+	}
+	if len(socket) > maxSocketPath {
+		return nil, fmt.Errorf("the socket's path %s has %d bytes, and Linux allows %d: use a shorter one", socket, len(socket), maxSocketPath)
+	}
+
+	c := &Client{socket: socket, onAway: config.OnAway}
+	// A connection for each call costs little on a unix socket, and none can be
+	// left over from a daemon that has since restarted.
+	transport := &http.Transport{DialContext: c.dial, DisableKeepAlives: true, DisableCompression: true}
+	c.rpc = berthv1.NewBerthServiceClient(&http.Client{Transport: transport}, "http://berth",
+		connect.WithAcceptCompression("gzip", nil, nil), // turns it off
+		connect.WithReadMaxBytes(maxMessageBytes))
+	return c, nil
+}
+
+func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "unix", c.socket)
+	if err != nil {
+		return nil, err
+	}
+	c.reached.Store(true)
+	c.away.Store(false)
+	return conn, nil
+}
+
+// Info describes the daemon.
+func (c *Client) Info(ctx context.Context) (*berthv1.GetInfoResponse, error) {
+	return ask(ctx, c, c.rpc.GetInfo, &berthv1.GetInfoRequest{})
+}
+
+// GPUs lists the node's GPUs and the links between them.
+func (c *Client) GPUs(ctx context.Context) (*berthv1.ListGpusResponse, error) {
+	return ask(ctx, c, c.rpc.ListGpus, &berthv1.ListGpusRequest{})
+}
+
+// Drain keeps a GPU, named by its index or UUID, from new tasks.
+func (c *Client) Drain(ctx context.Context, gpu string) error {
+	_, err := ask(ctx, c, c.rpc.DrainGpu, &berthv1.DrainGpuRequest{Gpu: gpu})
+	return err
+}
+
+// Undrain returns a drained or unhealthy GPU to service.
+func (c *Client) Undrain(ctx context.Context, gpu string) error {
+	_, err := ask(ctx, c, c.rpc.UndrainGpu, &berthv1.UndrainGpuRequest{Gpu: gpu})
+	return err
+}

@@ -1,0 +1,55 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"syscall"
+
+	"connectrpc.com/connect"
+)
+
+// ErrNoDaemon matches the error of a call that found nothing listening.
+var ErrNoDaemon = errors.New("no berth daemon is listening")
+
+// A describedError puts words for people in place of its cause's.
+type describedError struct {
+	text  string
+	cause error
+}
+
+func (e describedError) Error() string { return e.text }
+func (e describedError) Unwrap() error { return e.cause }
+
+func describe(cause error, format string, args ...any) error {
+	return describedError{text: fmt.Sprintf(format, args...), cause: cause}
+}
+
+// explain turns a failed call into one line with the cause and the remedy.
+func (c *Client) explain(err error) error {
+	var callback callbackError
+	var failure *connect.Error
+	switch {
+	case errors.As(err, &callback):
+		return callback.error
+	case !errors.As(err, &failure):
+		return err
+	case connect.IsWireError(err):
+		return describe(err, "%s", failure.Message())
+	case errors.Is(err, fs.ErrPermission):
+		return describe(err, "no permission to use the daemon's socket %s: join the group that owns it, or use sudo", c.socket)
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return describe(errors.Join(err, ErrNoDaemon),
+			"%v at %s: start one with `sudo berth daemon`, or name another socket with --host or BERTH_HOST", ErrNoDaemon, c.socket)
+	case undialed(err):
+		var errno syscall.Errno
+		if errors.As(err, &errno) {
+			return describe(err, "cannot connect to the daemon at %s: %v", c.socket, errno)
+		}
+	case disconnected(err):
+		return describe(err, "the daemon at %s went away before it answered: try again once it is back", c.socket)
+	case failure.Code() == connect.CodeUnimplemented:
+		return describe(err, "what listens at %s is not a berth daemon, or is too old for this call: check --host and BERTH_HOST", c.socket)
+	}
+	return describe(err, "call to the daemon at %s: %s", c.socket, failure.Message())
+}

@@ -1,0 +1,109 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	"connectrpc.com/connect"
+)
+
+const (
+	// promptLimit bounds a call that has nothing to wait for.
+	promptLimit = 30 * time.Second
+	firstPause  = 25 * time.Millisecond
+	maxPause    = time.Second
+)
+
+// ask makes a call that has nothing to wait for.
+func ask[Request, Response any](ctx context.Context, c *Client, call func(context.Context, *Request) (*Response, error), request *Request) (*Response, error) {
+	var response *Response
+	err := c.promptly(ctx, func(ctx context.Context) (err error) {
+		response, err = call(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+// insist makes a call that is safe to repeat, until it is answered.
+func insist[Request, Response any](ctx context.Context, c *Client, call func(context.Context, *Request) (*Response, error), request *Request) (*Response, error) {
+	var response *Response
+	err := c.patiently(ctx, func() (err error) {
+		response, err = call(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+// promptly repeats a call only when the daemon itself says to. After a broken
+// connection nobody knows whether it took effect.
+func (c *Client) promptly(ctx context.Context, call func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, promptLimit)
+	defer cancel()
+	err := repeat(limited, func() error { return call(limited) }, deferred)
+	if err != nil && ctx.Err() == nil && connect.CodeOf(err) == connect.CodeDeadlineExceeded {
+		return describe(err, "the daemon at %s did not answer within %s: look at its log", c.socket, promptLimit)
+	}
+	return c.explain(err)
+}
+
+// patiently repeats a call until a daemon answers it.
+func (c *Client) patiently(ctx context.Context, call func() error) error {
+	return c.explain(repeat(ctx, call, func(err error) bool {
+		if !c.reached.Load() {
+			return false
+		}
+		if undialed(err) && !c.away.Swap(true) && c.onAway != nil {
+			c.onAway()
+		}
+		return deferred(err) || disconnected(err)
+	}))
+}
+
+func repeat(ctx context.Context, call func() error, again func(error) bool) error {
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		err := call()
+		if err == nil || errors.As(err, new(callbackError)) || ctx.Err() != nil || !again(err) {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return errors.Join(err, ctx.Err())
+		}
+	}
+}
+
+// deferred reports whether the daemon answered, and asked for the call again.
+// One that is shutting down may also cancel the calls that it is serving.
+func deferred(err error) bool {
+	code := connect.CodeOf(err)
+	return connect.IsWireError(err) && (code == connect.CodeUnavailable || code == connect.CodeCanceled)
+}
+
+// disconnected reports whether the connection failed before the answer was whole.
+func disconnected(err error) bool {
+	return errors.As(err, new(*net.OpError)) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+func undialed(err error) bool {
+	var failure *net.OpError
+	return errors.As(err, &failure) && failure.Op == "dial"
+}
+
+// A callbackError is the caller's own, and says nothing about the daemon even
+// if it looks like a broken connection.
+type callbackError struct{ error }
+
+// receive passes a stream's messages to handle, until either of them fails.
+func receive[Message any](stream *connect.ServerStreamForClient[Message], handle func(*Message) error) error {
+	defer func() { _ = stream.Close() }()
+	for stream.Receive() {
+		if err := handle(stream.Msg()); err != nil {
+			return callbackError{err}
+		}
+	}
+	return stream.Err()
+}

@@ -1,0 +1,152 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"syscall"
+	"time"
+
+	"connectrpc.com/connect"
+	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// DefaultGrace is the usual time between a task's stop signal and SIGKILL.
+const DefaultGrace = 10 * time.Second
+
+// Launch submits a task and returns once the daemon has recorded it. However
+// often the request must be repeated, it makes one task. An OpenTelemetry span
+// in ctx becomes the parent of the task's trace.
+func (c *Client) Launch(ctx context.Context, spec *berthv1.TaskSpec) (*berthv1.Task, error) {
+	ctx, call := connect.NewClientContext(ctx)
+	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(call.RequestHeader()))
+	response, err := insist(ctx, c, c.rpc.Launch, &berthv1.LaunchRequest{Spec: spec, Key: rand.Text()})
+	return response.GetTask(), err
+}
+
+// Task returns a task as it is now.
+func (c *Client) Task(ctx context.Context, task string) (*berthv1.Task, error) {
+	response, err := ask(ctx, c, c.rpc.GetTask, &berthv1.GetTaskRequest{Task: task})
+	return response.GetTask(), err
+}
+
+// Tasks lists the tasks that have not ended, or all of them, newest first.
+func (c *Client) Tasks(ctx context.Context, all bool) ([]*berthv1.Task, error) {
+	var tasks []*berthv1.Task
+	err := c.promptly(ctx, func(ctx context.Context) error {
+		tasks = nil
+		stream, err := c.rpc.ListTasks(ctx, &berthv1.ListTasksRequest{All: all})
+		if err != nil {
+			return err
+		}
+		return receive(stream, func(batch *berthv1.ListTasksResponse) error {
+			tasks = append(tasks, batch.GetTasks()...)
+			return nil
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return tasks, nil
+}
+
+// Watch calls changed with the task as it is now and at each change, and returns
+// it once it has ended. After a restart of the daemon, a state may come twice.
+func (c *Client) Watch(ctx context.Context, task string, changed func(*berthv1.Task)) (*berthv1.Task, error) {
+	var latest *berthv1.Task
+	err := c.patiently(ctx, func() error {
+		stream, err := c.rpc.WatchTask(ctx, &berthv1.WatchTaskRequest{Task: task})
+		if err != nil {
+			return err
+		}
+		err = receive(stream, func(update *berthv1.WatchTaskResponse) error {
+			latest = update.GetTask()
+			task = latest.GetId()
+			changed(latest)
+			return nil
+		})
+		switch {
+		case latest.Ended():
+			return nil
+		case err == nil:
+			return io.ErrUnexpectedEOF
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return latest, nil
+}
+
+// Wait returns the task once it has ended and its GPUs are free.
+func (c *Client) Wait(ctx context.Context, task string) (*berthv1.Task, error) {
+	return c.Watch(ctx, task, func(*berthv1.Task) {})
+}
+
+// Logs passes each piece of the task's output to emit, once and in order. With
+// follow, it goes on until the task has ended. An error from emit ends the call,
+// and is returned as it is.
+func (c *Client) Logs(ctx context.Context, task string, follow bool, emit func(*berthv1.ReadLogsResponse) error) error {
+	id, err := c.resolve(ctx, task)
+	if err != nil {
+		return err
+	}
+	var offset uint64
+	return c.patiently(ctx, func() error {
+		stream, err := c.rpc.ReadLogs(ctx, &berthv1.ReadLogsRequest{Task: id, Follow: follow, Offset: offset})
+		if err != nil {
+			return err
+		}
+		return receive(stream, func(chunk *berthv1.ReadLogsResponse) error {
+			offset = max(offset, chunk.GetNextOffset())
+			return emit(chunk)
+		})
+	})
+}
+
+// Stop sends the task its stop signal, and SIGKILL after grace; with a grace of
+// 0 it kills at once. It returns the task once it has ended and its GPUs are free.
+func (c *Client) Stop(ctx context.Context, task string, grace time.Duration) (*berthv1.Task, error) {
+	id, err := c.resolve(ctx, task)
+	if err != nil {
+		return nil, err
+	}
+	response, err := insist(ctx, c, c.rpc.StopTask, &berthv1.StopTaskRequest{Task: id, Grace: durationpb.New(grace)})
+	return response.GetTask(), err
+}
+
+// Signal signals a running task's first process, and does not wait.
+func (c *Client) Signal(ctx context.Context, task string, signal syscall.Signal) error {
+	_, err := ask(ctx, c, c.rpc.SignalTask, &berthv1.SignalTaskRequest{Task: task, Signal: int32(signal)})
+	return err
+}
+
+// Remove deletes an ended task with its container, logs and sandbox. With force,
+// it first kills a task that has not ended.
+func (c *Client) Remove(ctx context.Context, task string, force bool) error {
+	id, err := c.resolve(ctx, task)
+	if err != nil {
+		return err
+	}
+	_, err = insist(ctx, c, c.rpc.RemoveTask, &berthv1.RemoveTaskRequest{Task: id, Force: force})
+	if connect.CodeOf(err) == connect.CodeNotFound {
+		return nil // it was there a moment ago, so a try whose answer was lost removed it
+	}
+	return err
+}
+
+// Trace returns the steps of the task's launch and destroy.
+func (c *Client) Trace(ctx context.Context, task string) (*berthv1.GetTraceResponse, error) {
+	return ask(ctx, c, c.rpc.GetTrace, &berthv1.GetTraceRequest{Task: task})
+}
+
+// resolve finds a task's id. A call that may be repeated must use it, because a
+// name can pass to another task between two tries.
+func (c *Client) resolve(ctx context.Context, task string) (string, error) {
+	response, err := insist(ctx, c, c.rpc.GetTask, &berthv1.GetTaskRequest{Task: task})
+	return response.GetTask().GetId(), err
+}
