@@ -10,10 +10,11 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/berth/berth/gpu/internal/hardware"
 )
 
 const (
-	lockDir = "/run/berth/locks"
 	// lockWait covers a child of a killed daemon, which shares its locks from
 	// fork until exec.
 	lockWait  = 500 * time.Millisecond
@@ -27,12 +28,12 @@ func (l locks) take(ctx context.Context, uuid string) error {
 	if l[uuid] != nil {
 		return nil
 	}
-	if err := os.MkdirAll(lockDir, 0o755); err != nil {
+	if err := os.MkdirAll(hardware.LockDir, 0o755); err != nil {
 		return fmt.Errorf("lock %s: %w", uuid, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
-	lock := flock.New(filepath.Join(lockDir, url.PathEscape(uuid)))
+	lock := flock.New(filepath.Join(hardware.LockDir, url.PathEscape(uuid)))
 	held, err := lock.TryLockContext(ctx, lockRetry)
 	switch {
 	case held:

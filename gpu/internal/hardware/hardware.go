@@ -4,6 +4,10 @@ package hardware
 
 import "strconv"
 
+// LockDir holds a file for each card, named by its UUID, that the daemon which
+// manages the card keeps locked.
+const LockDir = "/run/berth/locks"
+
 // A Report is one look at the driver.
 type Report struct {
 	DriverVersion string

@@ -38,6 +38,13 @@ func StableUUID(prefix string, parts ...any) string {
 	return prefix + uuid.NewSHA1(uuid.NameSpaceOID, fmt.Appendln(nil, parts...)).String()
 }
 
+// CapMinors numbers a simulated instance's capabilities as the driver's
+// mig-minors table does.
+func CapMinors(cardMinor, gi, ci int) [2]int {
+	first := 3 + 135*cardMinor + 9*gi
+	return [2]int{first, first + 1 + ci}
+}
+
 // A design is a kind of machine. Its slices go by index.
 type design struct {
 	model     string
@@ -155,9 +162,7 @@ func (d design) build(seed string) []Card {
 		}
 		for _, instance := range d.instances[i] {
 			instance.UUID = StableUUID("MIG-", card.UUID, instance.GI)
-			// The layout of the driver's mig-minors table.
-			first := 3 + 135*card.Minor + 9*instance.GI
-			instance.CapMinors = [2]int{first, first + 1 + instance.CI}
+			instance.CapMinors = CapMinors(card.Minor, instance.GI, instance.CI)
 			card.Instances = append(card.Instances, instance)
 		}
 		cards[i] = card

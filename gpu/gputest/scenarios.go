@@ -1,0 +1,132 @@
+package gputest
+
+import (
+	"slices"
+
+	"github.com/berth/berth/gpu/internal/hardware"
+)
+
+// Renumber gives the GPUs new minors, by index, as a reboot can. They may have gaps.
+func (d *Driver) Renumber(minors ...int) {
+	if len(minors) != len(d.cards) {
+		d.t.Fatalf("%d minors for %d GPUs", len(minors), len(d.cards))
+	}
+	for i, minor := range minors {
+		d.cards[i].Minor = minor
+	}
+	d.writeDevices()
+	d.publish()
+}
+
+// Remove takes a GPU out of the machine, so that later ones move down an index.
+func (d *Driver) Remove(uuid string) {
+	at := d.card(uuid).Index
+	d.cards = slices.Delete(d.cards, at, at+1)
+	for i := range d.cards {
+		d.cards[i].Index = i
+	}
+	d.writeDevices()
+	d.publish()
+}
+
+// SetModel changes what a GPU is. With no memory, it answers as one with unified
+// memory does: "not supported".
+func (d *Driver) SetModel(uuid, model string, memoryBytes uint64) {
+	card := d.card(uuid)
+	card.Model, card.MemoryBytes = model, memoryBytes
+	d.publish()
+}
+
+// MakeGeForce turns a GPU into one that supports little: no sensors, ECC, MIG,
+// NVLink, topology or events.
+func (d *Driver) MakeGeForce(uuid string) {
+	d.geForce[uuid] = true
+	d.SetModel(uuid, "NVIDIA GeForce RTX 4090", 24<<30)
+}
+
+// SetLost makes a GPU fall off the bus, or come back.
+func (d *Driver) SetLost(uuid string, lost bool) {
+	card := d.card(uuid)
+	if card.Lost = ""; lost {
+		card.Lost = "lost"
+	}
+	d.publish()
+}
+
+// SetHung makes every NVML call block, until it is called again with false.
+func (d *Driver) SetHung(hung bool) {
+	d.hung = hung
+	d.publish()
+}
+
+// SetCrashing makes every NVML call end its process.
+func (d *Driver) SetCrashing(crashing bool) {
+	d.crashing = crashing
+	d.publish()
+}
+
+// RaiseXid raises an Xid on a GPU or a MIG instance. As with the real driver,
+// only a process that is listening already hears of it.
+func (d *Driver) RaiseXid(uuid string, code uint64) {
+	xid := hardware.Xid{CardUUID: uuid, Code: code, GI: hardware.WholeCard, CI: hardware.WholeCard}
+	for _, card := range d.cards {
+		for _, instance := range card.Instances {
+			if instance.UUID == uuid {
+				xid.CardUUID, xid.GI, xid.CI = card.UUID, instance.GI, instance.CI
+			}
+		}
+	}
+	d.card(xid.CardUUID)
+	d.xids = append(d.xids, xid)
+	d.publish()
+}
+
+// SetECCErrors sets a GPU's count of uncorrectable errors.
+func (d *Driver) SetECCErrors(uuid string, count uint64) {
+	d.card(uuid).UncorrectedErrors = count
+	d.publish()
+}
+
+// A Process has a context on a GPU. Its name and user are those of the real
+// process with that PID, if there is one.
+type Process struct {
+	PID         int
+	MemoryBytes uint64
+	// Graphics lists it as drawing rather than computing.
+	Graphics bool
+}
+
+// SetProcesses replaces those of a GPU or a MIG instance.
+func (d *Driver) SetProcesses(uuid string, processes ...Process) {
+	d.processes[uuid] = processes
+	d.publish()
+}
+
+// SetLingering sets the memory that a GPU or a MIG instance shows as used by no
+// process, beyond the 4 MiB of an idle one.
+func (d *Driver) SetLingering(uuid string, bytes uint64) {
+	d.lingering[uuid] = bytes
+	d.publish()
+}
+
+// Unload unloads the kernel module, as a kernel update does.
+func (d *Driver) Unload() {
+	d.loaded = ""
+	d.publish()
+}
+
+// Reload loads the kernel module that matches the installed files. nvidia-uvm
+// gets a new major, and its old nodes stay behind, stale.
+func (d *Driver) Reload() {
+	d.loaded = d.installed
+	d.uvmMajor++
+	d.writeMajors(true)
+	d.publish()
+}
+
+// UnloadUVM removes nvidia-uvm and its nodes, as after a boot. The tree's
+// nvidia-modprobe loads it again.
+func (d *Driver) UnloadUVM() {
+	d.writeMajors(false)
+	d.remove("dev/nvidia-uvm*")
+}
