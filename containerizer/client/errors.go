@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,6 +37,8 @@ func (c *Client) explain(err error) error {
 		return err
 	case connect.IsWireError(err):
 		return describe(err, "%s", failure.Message())
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return describe(err, "gave up waiting for the daemon at %s", c.socket)
 	case errors.Is(err, fs.ErrPermission):
 		return describe(err, "no permission to use the daemon's socket %s: join the group that owns it, or use sudo", c.socket)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):

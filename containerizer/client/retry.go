@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/url"
 	"time"
 
 	"connectrpc.com/connect"
@@ -85,7 +86,7 @@ func deferred(err error) bool {
 
 // disconnected reports whether the connection failed before the answer was whole.
 func disconnected(err error) bool {
-	return errors.As(err, new(*net.OpError)) || errors.Is(err, io.ErrUnexpectedEOF)
+	return errors.As(err, new(*url.Error)) || errors.As(err, new(*net.OpError)) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 func undialed(err error) bool {
@@ -99,7 +100,7 @@ type callbackError struct{ error }
 
 // receive passes a stream's messages to handle, until either of them fails.
 func receive[Message any](stream *connect.ServerStreamForClient[Message], handle func(*Message) error) error {
-	defer func() { _ = stream.Close() }()
+	defer stream.Close()
 	for stream.Receive() {
 		if err := handle(stream.Msg()); err != nil {
 			return callbackError{err}

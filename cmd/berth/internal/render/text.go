@@ -50,9 +50,9 @@ func table(rows [][]string) string {
 		for i, cell := range row {
 			cells[i] = Escape(cell)
 		}
-		_, _ = fmt.Fprintln(columns, strings.Join(cells, "\t")) // a Builder cannot fail
+		fmt.Fprintln(columns, strings.Join(cells, "\t"))
 	}
-	_ = columns.Flush()
+	_ = columns.Flush() // a Builder cannot fail
 
 	var trimmed strings.Builder
 	for line := range strings.Lines(aligned.String()) {
