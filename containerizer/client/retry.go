@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/url"
 	"time"
 
 	"connectrpc.com/connect"
@@ -86,7 +85,8 @@ func deferred(err error) bool {
 
 // disconnected reports whether the connection failed before the answer was whole.
 func disconnected(err error) bool {
-	return errors.As(err, new(*url.Error)) || errors.As(err, new(*net.OpError)) || errors.Is(err, io.ErrUnexpectedEOF)
+	beforeHeaders := connect.CodeOf(err) == connect.CodeUnavailable && !connect.IsWireError(err)
+	return beforeHeaders || errors.As(err, new(*net.OpError)) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 func undialed(err error) bool {
