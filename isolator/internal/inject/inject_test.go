@@ -1,0 +1,181 @@
+package inject
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
+)
+
+const version = "550.54.15"
+
+// request asks for GPUs by index, on a machine whose minors are 2, 3, 0 and 1.
+func request(indexes ...int) Request {
+	node := func(name string, major, minor uint32) gpu.Node {
+		return gpu.Node{HostPath: "/host/dev/" + name, Path: "/dev/" + name, Major: major, Minor: minor}
+	}
+	r := Request{
+		Inventory: gpu.Inventory{Isolated: true, DriverVersion: version},
+		Control:   []gpu.Node{node("nvidiactl", 195, 255), node("nvidia-uvm", 509, 0)},
+	}
+	for index, minor := range []int{2, 3, 0, 1} {
+		main := node(fmt.Sprint("nvidia", minor), 195, uint32(minor))
+		r.Inventory.GPUs = append(r.Inventory.GPUs, gpu.GPU{UUID: fmt.Sprint("GPU-", index), Index: index, Minor: minor, Nodes: []gpu.Node{main}})
+		r.Inventory.Guarded = append(r.Inventory.Guarded, main)
+	}
+	for _, index := range indexes {
+		r.GPUs = append(r.GPUs, r.Inventory.GPUs[index])
+	}
+	return r
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func injector(t testing.TB, config Config) *Injector {
+	t.Helper()
+	i, err := New(config)
+	must(t, err)
+	return i
+}
+
+func equip(t testing.TB, i *Injector, r Request) messages.Equipment {
+	t.Helper()
+	equipment, err := i.Inject(t.Context(), r)
+	must(t, err)
+	return equipment
+}
+
+func writeFile(t testing.TB, path, text string) {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(t, os.WriteFile(path, []byte(text), 0o755))
+}
+
+func wantDevices(t *testing.T, equipment messages.Equipment, want string) {
+	t.Helper()
+	var names []string
+	for _, device := range equipment.Devices {
+		names = append(names, strings.TrimPrefix(device.Path, "/dev/"))
+		if device.HostPath != "/host"+device.Path {
+			t.Errorf("%s comes from %s, outside the driver's root", device.Path, device.HostPath)
+		}
+	}
+	if got := strings.Join(names, " "); got != want {
+		t.Errorf("the devices are %q, want %q", got, want)
+	}
+}
+
+// wantEnv checks a variable as the container sees it.
+func wantEnv(t *testing.T, r Request, equipment messages.Equipment, name, want string) {
+	t.Helper()
+	if got, _ := lookup(slices.Concat(r.Env, equipment.Env), name); got != want {
+		t.Errorf("%s is %q, want %q", name, got, want)
+	}
+}
+
+// spec is what `nvidia-ctk cdi generate` writes, cut down to GPU 0.
+const spec = `---
+cdiVersion: 0.5.0
+kind: nvidia.com/gpu
+devices:
+- name: "0"
+  containerEdits:
+    deviceNodes:
+    - path: /dev/nvidia2
+- name: GPU-0
+  containerEdits:
+    deviceNodes:
+    - path: /dev/nvidia2
+containerEdits:
+  deviceNodes:
+  - path: /dev/nvidia-modeset
+  - {path: /dev/nvidia-uvm, major: 509}
+  env: [NVIDIA_VISIBLE_DEVICES=void]
+  mounts:
+  - hostPath: /bin/sh
+    containerPath: /usr/bin/nvidia-smi
+    options: [ro, nosuid, nodev, bind]
+`
+
+func cdiFolder(t *testing.T, text string) []string {
+	folder := t.TempDir()
+	writeFile(t, folder+"/nvidia.yaml", text)
+	writeFile(t, folder+"/broken.json", "{")
+	return []string{"/no/such/folder", folder}
+}
+
+func TestTheWayIsChosenFromWhatWillWork(t *testing.T) {
+	const viaCDI, viaHook, viaPlugin = "toolkit (CDI)", "toolkit (the engine's nvidia driver)", "plugin (http://localhost)"
+	stale := func(old, replacement string) []string {
+		return cdiFolder(t, strings.ReplaceAll(spec, old, replacement))
+	}
+	simulated := request(0)
+	simulated.Inventory.GPUs[0].Simulated = true
+	for name, test := range map[string]struct {
+		config  Config
+		request Request
+		want    string
+	}{
+		"a bare engine":               {Config{}, request(0), "native"},
+		"NVIDIA's runtime":            {Config{HasNvidiaRuntime: true}, request(0), viaHook},
+		"CDI before the hook":         {Config{HasNvidiaRuntime: true, CDIDirs: cdiFolder(t, spec)}, request(0), viaCDI},
+		"a GPU that the spec lacks":   {Config{CDIDirs: cdiFolder(t, spec)}, request(0, 1), "native"},
+		"a spec with only indexes":    {Config{CDIDirs: stale("GPU-0", "all")}, request(0), "native"},
+		"a spec of an old driver":     {Config{CDIDirs: stale("/bin/sh", "/lib/libcuda.so.1.2")}, request(0), "native"},
+		"a spec with an old major":    {Config{CDIDirs: stale("509", "236")}, request(0), "native"},
+		"a spec with an old minor":    {Config{CDIDirs: stale("nvidia2", "nvidia0"), HasNvidiaRuntime: true}, request(0), viaHook},
+		"another vendor's spec":       {Config{CDIDirs: stale("nvidia.com", "example.com")}, request(0), "native"},
+		"native by flag":              {Config{Way: "native", HasNvidiaRuntime: true, CDIDirs: cdiFolder(t, spec)}, request(0), "native"},
+		"the toolkit by flag":         {Config{Way: "toolkit"}, request(0), viaHook},
+		"an endpoint":                 {Config{PluginEndpoint: "http://localhost", HasNvidiaRuntime: true}, request(0), viaPlugin},
+		"no GPU, with a plugin":       {Config{PluginEndpoint: "http://localhost"}, request(), "native"},
+		"no GPU, with the toolkit":    {Config{Way: "toolkit"}, request(), "native"},
+		"simulated, beside a toolkit": {Config{HasNvidiaRuntime: true}, simulated, nodesOnly{}.String()},
+	} {
+		if got := injector(t, test.config).choose(test.request).String(); got != test.want {
+			t.Errorf("%s: chose %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestCDIGetsUUIDsAndTheNodesStayListed(t *testing.T) {
+	folder := t.TempDir()
+	text, err := json.Marshal(map[string]any{"kind": cdiKind, "devices": []map[string]string{{"name": "GPU-1"}, {"name": "GPU-2"}}})
+	must(t, err)
+	writeFile(t, folder+"/nvidia.json", string(text))
+	r := request(1, 2)
+	r.Env = []string{"NVIDIA_VISIBLE_DEVICES=all"}
+
+	equipment := equip(t, injector(t, Config{CDIDirs: []string{folder}}), r)
+	if got, want := fmt.Sprint(equipment.Request), "&{cdi [nvidia.com/gpu=GPU-1 nvidia.com/gpu=GPU-2]}"; got != want {
+		t.Errorf("the request is %s, want %s", got, want)
+	}
+	wantDevices(t, equipment, "nvidiactl nvidia-uvm nvidia3 nvidia0")
+	wantEnv(t, r, equipment, "NVIDIA_VISIBLE_DEVICES", "void")
+}
+
+func TestNoVariableWidensWhatTheHookIsAsked(t *testing.T) {
+	r := request(1, 2)
+	r.Env = []string{"NVIDIA_VISIBLE_DEVICES=all", "DOCKER_RESOURCE_GPU=GPU-0", "NVIDIA_IMEX_CHANNELS=0", "NVIDIA_MIG_CONFIG_DEVICES=all"}
+
+	equipment := equip(t, injector(t, Config{Way: "toolkit"}), r)
+	if got, want := fmt.Sprint(equipment.Request), "&{nvidia [GPU-1 GPU-2]}"; got != want {
+		t.Errorf("the request is %s, want %s", got, want)
+	}
+	wantDevices(t, equipment, "nvidiactl nvidia-uvm nvidia3 nvidia0")
+	wantEnv(t, r, equipment, "NVIDIA_VISIBLE_DEVICES", "GPU-1,GPU-2")
+	wantEnv(t, r, equipment, "DOCKER_RESOURCE_GPU", "GPU-1,GPU-2")
+	wantEnv(t, r, equipment, "NVIDIA_IMEX_CHANNELS", "")
+	wantEnv(t, r, equipment, "NVIDIA_MIG_CONFIG_DEVICES", "")
+}

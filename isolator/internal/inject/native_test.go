@@ -1,0 +1,132 @@
+package inject
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/berth/berth/messages"
+)
+
+// library compiles an empty shared library.
+func library(t *testing.T, path, soname string) {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	if output, err := exec.Command("cc", "-shared", "-nostdlib", "-Wl,-soname,"+soname, "-o", path, "-xc", "/dev/null").CombinedOutput(); err != nil {
+		t.Fatalf("cc: %v: %s", err, output)
+	}
+}
+
+func symlink(t *testing.T, target, path string) {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(t, os.Symlink(target, path))
+}
+
+// hostFile follows a container's path through the frame and the mounts over it.
+func hostFile(t *testing.T, equipment messages.Equipment, path string) string {
+	t.Helper()
+	frame := equipment.DriverMounts[0].Source
+	if name, inFrame := strings.CutPrefix(path, driverHome); inFrame {
+		place, err := filepath.EvalSymlinks(frame + name)
+		if err != nil {
+			return ""
+		}
+		path = driverHome + strings.TrimPrefix(place, frame)
+	}
+	for _, mount := range equipment.DriverMounts {
+		if mount.Target == path {
+			return mount.Source
+		}
+	}
+	return ""
+}
+
+func TestNativeFindsTheLoadedDriversFilesWhereverTheyAre(t *testing.T) {
+	root := t.TempDir()
+	multiarch := root + "/usr/lib/" + architecture.triplet
+	library(t, multiarch+"/libnvidia-ml.so."+version, "libnvidia-ml.so.1")
+	library(t, multiarch+"/libnvidia-ml.so.535.1", "libnvidia-ml.so.1")
+	library(t, multiarch+"/libnvidia-glcore.so."+version, "libnvidia-glcore.so."+version)
+	library(t, multiarch+"/libnvidia-container.so.1.17.0", "libnvidia-container.so.1")
+	// Debian's alternatives are absolute links, which must stay inside the root.
+	library(t, root+"/opt/hidden/libcuda.so."+version, "libcuda.so.1")
+	symlink(t, "/opt/hidden/libcuda.so."+version, root+"/etc/alternatives/libcuda")
+	symlink(t, "/etc/alternatives/libcuda", multiarch+"/libcuda.so.1")
+	writeFile(t, root+"/opt/hidden/nvidia-smi", "")
+	symlink(t, "/opt/hidden/nvidia-smi", root+"/usr/bin/nvidia-smi")
+	// The loader's configuration names a folder, after a library of another architecture.
+	writeFile(t, root+"/etc/ld.so.conf.d/nvidia.conf", "# codecs\n/opt/codecs # too\n")
+	library(t, root+"/opt/codecs/libnvcuvid.so."+version, "libnvcuvid.so.1")
+	foreign, err := os.ReadFile(root + "/opt/codecs/libnvcuvid.so." + version)
+	must(t, err)
+	foreign[18] = 3 // e_machine: i386
+	writeFile(t, root+"/usr/lib/libnvcuvid.so."+version, string(foreign))
+	writeFile(t, root+"/lib/firmware/nvidia/"+version+"/gsp_ga10x.bin", "")
+
+	defer syscall.Umask(syscall.Umask(0o077))
+	equipment := equip(t, injector(t, Config{DriverRoot: root, WorkDir: t.TempDir()}), request(0))
+	for path, want := range map[string]string{
+		driverHome + "/lib64/libnvidia-ml.so.1":              multiarch + "/libnvidia-ml.so." + version,
+		driverHome + "/lib64/libnvidia-glcore.so." + version: multiarch + "/libnvidia-glcore.so." + version,
+		driverHome + "/lib64/libcuda.so.1":                   root + "/opt/hidden/libcuda.so." + version,
+		driverHome + "/lib64/libcuda.so":                     root + "/opt/hidden/libcuda.so." + version,
+		driverHome + "/lib64/libnvcuvid.so.1":                root + "/opt/codecs/libnvcuvid.so." + version,
+		driverHome + "/lib64/libnvidia-container.so.1":       "",
+		driverHome + "/lib64/libnvidia-ml.so.535.1":          "",
+		driverHome + "/bin/nvidia-smi":                       root + "/opt/hidden/nvidia-smi",
+		"/lib/firmware/nvidia/" + version:                    root + "/lib/firmware/nvidia/" + version,
+	} {
+		if got := hostFile(t, equipment, path); got != want {
+			t.Errorf("%s is %q, want %q", path, got, want)
+		}
+	}
+	wantDevices(t, equipment, "nvidiactl nvidia-uvm nvidia2")
+	info, err := os.Stat(equipment.DriverMounts[0].Source + "/lib64")
+	must(t, err)
+	if info.Mode().Perm() != 0o755 {
+		t.Errorf("lib64 has mode %v, which a task's user may not read", info.Mode())
+	}
+}
+
+func TestNativeFollowsADriverUpgrade(t *testing.T) {
+	root := t.TempDir()
+	const nvml = driverHome + "/lib64/libnvidia-ml.so.1"
+	library(t, root+"/usr/lib64/libnvidia-ml.so."+version, "libnvidia-ml.so.1")
+	i := injector(t, Config{DriverRoot: root, WorkDir: t.TempDir()})
+	before := equip(t, i, request(0))
+
+	upgraded := request(0)
+	upgraded.Inventory.DriverVersion = "580.95.05"
+	if _, err := i.Inject(t.Context(), upgraded); err == nil || !strings.Contains(err.Error(), "found no libnvidia-ml.so.580.95.05") {
+		t.Errorf("without the new libraries: got %v, want the missing one named", err)
+	}
+	library(t, root+"/usr/lib64/libnvidia-ml.so.580.95.05", "libnvidia-ml.so.1")
+	if got := hostFile(t, equip(t, i, upgraded), nvml); !strings.HasSuffix(got, "580.95.05") {
+		t.Errorf("a new task gets %q, want the new library", got)
+	}
+	if got := hostFile(t, before, nvml); !strings.HasSuffix(got, version) {
+		t.Errorf("a running task now has %q, want its old library", got)
+	}
+}
+
+func TestSearchPathsKeepWhatTheImageAndTheUserSet(t *testing.T) {
+	const bin, lib = driverHome + "/bin", driverHome + "/lib64"
+	for _, test := range []struct {
+		env           []string
+		path, library string
+	}{
+		{nil, defaultPath + ":" + bin, lib},
+		{[]string{"PATH=/a", "LD_LIBRARY_PATH="}, "/a:" + bin, lib},
+		{[]string{"PATH=" + bin + ":/a", "LD_LIBRARY_PATH=" + lib + ":/b"}, bin + ":/a", lib + ":/b"},
+		{[]string{"LD_LIBRARY_PATH=" + lib, "PATH=/a", "LD_LIBRARY_PATH=/users"}, "/a:" + bin, "/users:" + lib},
+	} {
+		var equipment messages.Equipment
+		addSearchPaths(&equipment, test.env)
+		wantEnv(t, Request{Env: test.env}, equipment, "PATH", test.path)
+		wantEnv(t, Request{Env: test.env}, equipment, "LD_LIBRARY_PATH", test.library)
+	}
+}
