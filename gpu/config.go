@@ -32,8 +32,6 @@ type Config struct {
 }
 
 // The words of these errors, slips included, are Mesos's.
-//
-//nolint:staticcheck
 var (
 	errListNotIsolated = errors.New("'--nvidia_gpus_devices' can only be specified if the `--isolation` flag contains 'gpu/nvidia'")
 	errListWithZero    = errors.New("'--nvidia_gpus_devices' cannot be specified when '--resources' specifies 0 GPUs")
@@ -127,7 +125,7 @@ func (s selection) resolve(cards []hardware.Card) (selection, error) {
 			if strings.HasPrefix(device, "GPU-") {
 				call = "deviceGetHandleByUUID"
 			}
-			return s, fmt.Errorf("Failed to nvml::%s: the machine has no GPU %q; `nvidia-smi -L` lists those it has", call, device) //nolint:staticcheck // Mesos's words.
+			return s, fmt.Errorf("Failed to nvml::%s: the machine has no GPU %q; `nvidia-smi -L` lists those it has", call, device)
 		}
 		uuids[i] = cards[at].UUID
 	}

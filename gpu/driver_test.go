@@ -106,7 +106,6 @@ func TestABrokenDriverIsReportedAndMends(t *testing.T) {
 			want := []string{driver.GPUs()[0].UUID, driver.GPUs()[2].UUID}
 			machine := open(t, config)
 			sample(t, machine)
-			sample(t, machine)
 
 			breakage.spoil(driver)
 			wantList(t, "GPUs while broken", uuids(sampleUntil(t, machine, breakage.reason).Inventory.GPUs), want...)
@@ -143,7 +142,6 @@ func TestALibraryThatNeverWorkedDoesNotPassThrough(t *testing.T) {
 func TestGPUsSeenBeforeAreNeverMerelyCounted(t *testing.T) {
 	_, config := standIn(t, "2")
 	machine := open(t, config)
-	sample(t, machine)
 	sample(t, machine)
 	config = selecting(t, config, "gpus:2")
 	config.Isolation = nil

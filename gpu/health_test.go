@@ -82,7 +82,6 @@ func TestALostGPUKeepsItsNameAndTheRestWork(t *testing.T) {
 			if evidence != "procfs" {
 				earlier := open(t, config)
 				sample(t, earlier)
-				sample(t, earlier)
 				closeMachine(t, earlier)
 			}
 			if evidence == "memory" {

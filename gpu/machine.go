@@ -74,10 +74,6 @@ func (m *Machine) Sample(ctx context.Context) Sample {
 	if m.closed || !m.Inventory().Isolated {
 		return Sample{Inventory: m.Inventory()}
 	}
-	// What the last Sample learnt is stored only now that its caller has had time
-	// to record the faults: after a crash, better to repeat one than to lose it.
-	m.remember()
-
 	limited, cancel := context.WithTimeout(ctx, sampleLimit)
 	defer cancel()
 	report, err := m.driver.report(limited, m.memory.Cards)
@@ -101,6 +97,8 @@ func (m *Machine) Sample(ctx context.Context) Sample {
 			addReadings(sample.Readings, card)
 		}
 	}
+	// The next Sample stores the counts, once the caller has recorded the faults:
+	// after a crash, it is better to repeat one than to lose it.
 	m.memory.ReportedErrors, m.last.Xids = reported, nil
 	return sample
 }
@@ -130,6 +128,7 @@ func (m *Machine) adopt(ctx context.Context, report hardware.Report) error {
 	m.last = report
 	if len(report.Cards) > 0 {
 		m.memory.note(report.Cards)
+		m.remember()
 	}
 	if before := m.inventory.Swap(&inventory); before != nil && before.Broken != "" {
 		m.log.Info("the NVIDIA driver works again", "version", inventory.DriverVersion)

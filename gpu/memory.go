@@ -63,9 +63,6 @@ func (m *memory) note(cards []hardware.Card) {
 
 // store writes the file if it has changed.
 func (m *memory) store() error {
-	if len(m.Cards) == 0 {
-		return nil
-	}
 	content, err := json.Marshal(m)
 	if err != nil || bytes.Equal(content, m.stored) {
 		return err

@@ -86,11 +86,7 @@ func (m *Machine) discover(ctx context.Context, workDir string) error {
 		m.breakDown(err)
 		return nil
 	}
-	if err := m.adopt(ctx, report); err != nil {
-		return err
-	}
-	m.remember()
-	return nil
+	return m.adopt(ctx, report)
 }
 
 // passThrough offers the declared number of GPUs as mere tokens.

@@ -76,7 +76,6 @@ func (d Declared) Scalar(name string) (milli int64, declared bool) {
 	return milli, declared
 }
 
-//nolint:staticcheck // The capitals are Mesos's.
 func checkResources(resources []declaredResource) error {
 	kinds := map[string]string{}
 	totals := map[string]int64{}

@@ -23,7 +23,6 @@ func parseResourceText(text, defaultRole string) ([]declaredResource, error) {
 	return resources, nil
 }
 
-//nolint:staticcheck // The capitals are Mesos's.
 func parseResourceEntry(entry, role string) (declaredResource, error) {
 	name, value, _ := strings.Cut(entry, ":")
 	if value == "" || strings.Contains(value, ":") {

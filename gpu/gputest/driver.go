@@ -28,8 +28,12 @@ import (
 	"github.com/berth/berth/gpu/internal/hardware"
 )
 
-// Version is the driver's at first.
-const Version = "550.54.15"
+const (
+	// Version is the driver's at first.
+	Version = "550.54.15"
+	// CapsMajor is the major number of the nodes in /dev/nvidia-caps.
+	CapsMajor = hardware.SimulatedCapsMajor
+)
 
 // A Driver is one stand-in driver. Its methods fail the test on any error, and
 // so must be called from the test's goroutine.

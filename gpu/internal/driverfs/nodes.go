@@ -47,7 +47,7 @@ func (t Tree) UVMMajor(ctx context.Context) (uint32, error) {
 	if loadErr == nil {
 		loadErr = errors.New("the module did not appear")
 	}
-	return 0, fmt.Errorf("Failed to load '/dev/nvidia-uvm': %w; run `modprobe nvidia-uvm`", loadErr) //nolint:staticcheck // Mesos's words.
+	return 0, fmt.Errorf("Failed to load '/dev/nvidia-uvm': %w; run `modprobe nvidia-uvm`", loadErr)
 }
 
 func (t Tree) loadUVM(ctx context.Context) error {

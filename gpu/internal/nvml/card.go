@@ -68,22 +68,27 @@ func busAddress(pci nvml.PciInfo) string {
 	return fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 }
 
-// memory prefers the second version, whose "used" leaves out the driver's own share.
+// memory leaves the driver's own reserve out of what is used. The call's first
+// version did that too, but only until there was a second.
 func (s *session) memory(device nvml.Device) (total uint64, used *uint64, code nvml.Return) {
-	code = nvml.ERROR_FUNCTION_NOT_FOUND
-	if s.has("nvmlDeviceGetMemoryInfo_v2") {
+	hasSecond := s.has("nvmlDeviceGetMemoryInfo_v2")
+	if hasSecond {
 		var memory nvml.Memory_v2
 		if memory, code = device.GetMemoryInfo_v2(); code == nvml.SUCCESS {
 			return memory.Total, &memory.Used, code
 		}
 	}
-	if s.has("nvmlDeviceGetMemoryInfo") {
-		var memory nvml.Memory
-		if memory, code = device.GetMemoryInfo(); code == nvml.SUCCESS {
-			return memory.Total, &memory.Used, code
-		}
+	if !s.has("nvmlDeviceGetMemoryInfo") {
+		return 0, nil, code
 	}
-	return 0, nil, code
+	memory, code := device.GetMemoryInfo()
+	switch {
+	case code != nvml.SUCCESS:
+		return 0, nil, code
+	case hasSecond:
+		return memory.Total, nil, code
+	}
+	return memory.Total, &memory.Used, code
 }
 
 func (s *session) readSensors(device nvml.Device, usage *hardware.Usage) {
