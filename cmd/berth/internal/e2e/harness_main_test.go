@@ -72,14 +72,18 @@ func runAll(m *testing.M) (code int) {
 	return code
 }
 
-// build compiles berth, with the race detector if these tests have it.
-func build(name string, flags ...string) (string, error) {
+// raceFlag gives berth the race detector if these tests have it.
+func raceFlag() []string {
 	info, _ := debug.ReadBuildInfo()
 	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		flags = append(flags, "-race")
+		return []string{"-race"}
 	}
+	return nil
+}
+
+func build(name string, flags ...string) (string, error) {
 	path := filepath.Join(buildDir, name, "berth")
-	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}, flags, []string{module + "/cmd/berth"})
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}, raceFlag(), flags, []string{module + "/cmd/berth"})
 	if output, err := exec.Command("go", args...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build berth: %w\n%s", err, output)
 	}
