@@ -1,0 +1,211 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/executor/internal/control"
+	"github.com/berth/berth/executor/internal/rundir"
+	"github.com/berth/berth/messages"
+)
+
+// environment keeps an executor small, and the daemon's secrets from it.
+var environment = []string{"GOMAXPROCS=1", "GOGC=25"}
+
+// A Gate holds a new executor, which does nothing until it is opened, and
+// leaves if the daemon dies first.
+type Gate struct {
+	pid int
+	// pass opens or aborts it, once.
+	pass func(open bool) error
+	once sync.Once
+	err  error
+}
+
+// PID is the executor's.
+func (g *Gate) PID() int { return g.pid }
+
+// Open lets the executor go on. It fails after Abort.
+func (g *Gate) Open() error {
+	g.once.Do(func() { g.err = g.pass(true) })
+	return g.err
+}
+
+// Abort kills and reaps the executor. After Open it does nothing.
+func (g *Gate) Abort() { g.once.Do(func() { g.err = g.pass(false) }) }
+
+// Fork starts the executor of a prepared attempt and runs the Shelter hook on
+// it. If an earlier executor is past its gate, that one is returned instead.
+func (r *Runtime) Fork(ctx context.Context, attempt messages.AttemptID) (*Gate, error) {
+	unlock, err := r.lock(ctx, attempt)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	r.abortHeld(attempt)
+
+	dir := r.root.Attempt(attempt)
+	if conn, err := control.Dial(ctx, dir); err == nil {
+		defer conn.Close()
+		if status, ok := conn.Next(); ok {
+			return &Gate{pid: status.Progress.ExecutorPID, pass: func(bool) error { return nil }}, nil
+		}
+	}
+	return r.fork(ctx, attempt)
+}
+
+// fork needs the attempt's lock.
+func (r *Runtime) fork(ctx context.Context, attempt messages.AttemptID) (*Gate, error) {
+	dir := r.root.Attempt(attempt)
+	if conn, err := control.Dial(ctx, dir); err == nil {
+		conn.Close()
+		return nil, errors.New("the attempt's last executor is still alive")
+	} else if !errors.Is(err, control.ErrNoExecutor) {
+		return nil, err
+	}
+	if _, err := dir.Launch(); err != nil {
+		return nil, fmt.Errorf("fork the executor: %w", err)
+	}
+	cmd, opener, err := startExecutor(dir)
+	if err != nil {
+		return nil, fmt.Errorf("fork the executor: %w", err)
+	}
+	gate := r.hold(attempt, cmd, opener)
+	if r.config.Shelter != nil {
+		if err := r.config.Shelter(ctx, attempt, gate.pid); err != nil {
+			gate.Abort()
+			return nil, fmt.Errorf("shelter the executor: %w", err)
+		}
+	}
+	return gate, nil
+}
+
+// startExecutor returns the process and the writing end of its gate.
+func startExecutor(dir rundir.Attempt) (*exec.Cmd, *os.File, error) {
+	socket, err := control.Bind(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer socket.Close()
+	gate, opener, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer gate.Close()
+
+	cmd := &exec.Cmd{
+		// Not the binary's path, which an upgrade may have given to another version.
+		Path:        "/proc/self/exe",
+		Args:        []string{Name, string(dir)},
+		Env:         environment,
+		Dir:         dir.Task().Sandbox(),
+		ExtraFiles:  []*os.File{gateFD - 3: gate, socketFD - 3: socket},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if _, err := os.Stat(cmd.Dir); err != nil {
+		cmd.Dir = string(dir) // A running task can be adopted without its sandbox.
+	}
+	if crashLog, err := os.OpenFile(dir.CrashLog(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
+		defer crashLog.Close()
+		cmd.Stderr = crashLog
+	}
+	if err := cmd.Start(); err != nil {
+		opener.Close()
+		return nil, nil, err
+	}
+	return cmd, opener, nil
+}
+
+// hold returns a started executor's gate, and sees that it will be reaped.
+func (r *Runtime) hold(attempt messages.AttemptID, cmd *exec.Cmd, opener *os.File) *Gate {
+	gate := &Gate{pid: cmd.Process.Pid}
+	gate.pass = func(open bool) error {
+		defer func() {
+			opener.Close()
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			delete(r.held, attempt)
+		}()
+		if !open {
+			_ = errors.Join(cmd.Process.Kill(), cmd.Wait()) // It can only say "killed".
+			return errors.New("the executor was stopped at its gate")
+		}
+		go r.reap(attempt, cmd)
+		// This fails only if the executor has died, which Watch mends as at any other time.
+		_, _ = opener.Write([]byte{1})
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held[attempt] = gate
+	return gate
+}
+
+func (r *Runtime) reap(attempt messages.AttemptID, cmd *exec.Cmd) {
+	awaitExit(cmd.Process)
+	if err := cmd.Wait(); err != nil {
+		printed, _ := os.ReadFile(r.root.Attempt(attempt).CrashLog())
+		r.config.Logger.Warn("an executor died", "attempt", attempt.String(), "pid", cmd.Process.Pid,
+			"error", err, "output", string(printed[:min(len(printed), 4096)]))
+	}
+}
+
+// awaitExit waits in the poller where the kernel allows. Wait alone would hold
+// one of the daemon's threads for as long as each task runs.
+func awaitExit(process *os.Process) {
+	fd, err := unix.PidfdOpen(process.Pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return
+	}
+	pidfd := os.NewFile(uintptr(fd), "pidfd")
+	defer pidfd.Close()
+	if raw, err := pidfd.SyscallConn(); err == nil {
+		_ = raw.Read(func(fd uintptr) bool {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			return ready > 0
+		})
+	}
+}
+
+// abortHeld ends an executor whose gate its caller has lost, and would never open.
+func (r *Runtime) abortHeld(attempt messages.AttemptID) {
+	r.mu.Lock()
+	gate := r.held[attempt]
+	r.mu.Unlock()
+	if gate != nil {
+		gate.Abort()
+	}
+}
+
+// lock makes the forks of one attempt take turns, so that it never has two executors.
+func (r *Runtime) lock(ctx context.Context, attempt messages.AttemptID) (unlock func(), err error) {
+	for ctx.Err() == nil {
+		r.mu.Lock()
+		turn, taken := r.forking[attempt]
+		if !taken {
+			turn = make(chan struct{})
+			r.forking[attempt] = turn
+		}
+		r.mu.Unlock()
+		if !taken {
+			return func() {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				delete(r.forking, attempt)
+				close(turn)
+			}, nil
+		}
+		select {
+		case <-turn:
+		case <-ctx.Done():
+		}
+	}
+	return nil, ctx.Err()
+}

@@ -1,0 +1,96 @@
+package control
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/executor/internal/rundir"
+)
+
+// A Server is the executor's end. It holds the present status, and no client
+// can hold it up.
+type Server struct {
+	mu      sync.Mutex
+	status  rundir.Status
+	changed chan struct{}
+
+	release  func()
+	released chan struct{}
+}
+
+// Serve answers on listener for the rest of the process's life.
+func Serve(listener net.Listener, status rundir.Status) *Server {
+	s := &Server{status: status, changed: make(chan struct{}), released: make(chan struct{})}
+	s.release = sync.OnceFunc(func() { close(s.released) })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			if err != nil {
+				time.Sleep(time.Second) // Out of descriptors, perhaps.
+				continue
+			}
+			go s.serve(conn)
+		}
+	}()
+	return s
+}
+
+// Status is the present status.
+func (s *Server) Status() rundir.Status {
+	status, _ := s.snapshot()
+	return status
+}
+
+// Update changes the status and tells every client.
+func (s *Server) Update(change func(*rundir.Status)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.status
+	if change(&s.status); s.status != before {
+		close(s.changed)
+		s.changed = make(chan struct{})
+	}
+}
+
+// Released is closed when a client has called Conn.Release.
+func (s *Server) Released() <-chan struct{} { return s.released }
+
+func (s *Server) snapshot() (rundir.Status, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status, s.changed
+}
+
+func (s *Server) serve(conn net.Conn) {
+	defer conn.Close()
+	hungUp := make(chan struct{})
+	go func() {
+		defer close(hungUp)
+		for decoder := json.NewDecoder(conn); ; {
+			var r request
+			if decoder.Decode(&r) != nil {
+				return
+			}
+			if r.Release {
+				s.release()
+			}
+		}
+	}()
+	for encoder := json.NewEncoder(conn); ; {
+		status, changed := s.snapshot()
+		if encoder.Encode(status) != nil {
+			return
+		}
+		select {
+		case <-changed:
+		case <-hungUp:
+			return
+		}
+	}
+}

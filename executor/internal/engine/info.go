@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/versions"
+	"github.com/docker/docker/client"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	minAPIVersion = "1.41"
+	pingTimeout   = 10 * time.Second
+	infoTimeout   = 30 * time.Second
+)
+
+// Info is what berth needs to know about an engine.
+type Info struct {
+	Version, APIVersion, CgroupDriver string
+	CDIDirs                           []string
+	HasNvidiaRuntime, LiveRestore     bool
+}
+
+// Ping fails, in one line with the remedy, if the engine does not answer.
+func (c *Client) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	err := c.call(ctx, func(api *client.Client) error {
+		_, err := api.Ping(ctx)
+		return err
+	})
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w at %s; it seems to hang, so restart Docker", ErrUnreachable, c.Host())
+	}
+	if errors.Is(unix.Access(c.socket, unix.W_OK), fs.ErrPermission) {
+		return fmt.Errorf("no permission to use the Docker engine at %s; run berth as root", c.Host())
+	}
+	return fmt.Errorf("no Docker engine answers at %s; start Docker, or set --docker-host", c.Host())
+}
+
+// Info describes the engine, and fails if berth cannot work with it.
+func (c *Client) Info(ctx context.Context) (info Info, err error) {
+	if err := c.Ping(ctx); err != nil {
+		return Info{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, infoTimeout)
+	defer cancel()
+	err = c.call(ctx, func(api *client.Client) error {
+		system, err := api.Info(ctx)
+		if err != nil {
+			return err
+		}
+		_, hasNvidia := system.Runtimes["nvidia"]
+		info = Info{
+			Version: system.ServerVersion, APIVersion: api.ClientVersion(), CgroupDriver: system.CgroupDriver,
+			CDIDirs: system.CDISpecDirs, HasNvidiaRuntime: hasNvidia, LiveRestore: system.LiveRestoreEnabled,
+		}
+		switch {
+		case versions.LessThan(info.APIVersion, minAPIVersion):
+			return fmt.Errorf("the Docker engine at %s speaks API %s and berth needs %s; upgrade to Docker 20.10 or later", c.Host(), info.APIVersion, minAPIVersion)
+		case slices.Contains(system.SecurityOptions, "name=rootless"):
+			return fmt.Errorf("the Docker engine at %s is rootless, so it cannot put a task in the cgroup that limits its GPUs; set --docker-host to an engine that runs as root", c.Host())
+		case system.OperatingSystem == "Docker Desktop":
+			return fmt.Errorf("the Docker engine at %s is Docker Desktop's, which runs in a virtual machine; install Docker Engine and set --docker-host to it", c.Host())
+		}
+		return nil
+	})
+	return info, err
+}
+
+// canRaiseLimits reports whether the engine may lift a container's resource
+// limits. One that itself runs in a container often may not, and would fail the start.
+func (c *Client) canRaiseLimits(ctx context.Context) bool {
+	pid, err := c.pid(ctx)
+	if err != nil || pid == 0 {
+		return false
+	}
+	var capabilities [2]unix.CapUserData
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3, Pid: pid}
+	if unix.Capget(&header, &capabilities[0]) != nil || capabilities[0].Effective&(1<<unix.CAP_SYS_RESOURCE) == 0 {
+		return false
+	}
+	// The capability counts only in the first user namespace.
+	uids, err := os.ReadFile(fmt.Sprintf("/proc/%d/uid_map", pid))
+	return err == nil && slices.Equal(strings.Fields(string(uids)), []string{"0", "0", "4294967295"})
+}
+
+// pid is that of the engine, or of the systemd that opened its socket.
+func (c *Client) pid(ctx context.Context) (int32, error) {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	raw, err := conn.(*net.UnixConn).SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var peer *unix.Ucred
+	controlErr := raw.Control(func(fd uintptr) {
+		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
+	if err := errors.Join(controlErr, err); err != nil {
+		return 0, err
+	}
+	return peer.Pid, nil
+}

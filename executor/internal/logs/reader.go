@@ -1,0 +1,129 @@
+package logs
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+)
+
+// A follower looks for more output at these intervals, slower as the task is quieter.
+const (
+	minPoll = 5 * time.Millisecond
+	maxPoll = 200 * time.Millisecond
+)
+
+// Emit receives a frame that it may keep, and the number of bytes just before
+// it that were rotated away.
+type Emit func(frame Frame, missed uint64) error
+
+// Read emits what the log holds from offset on.
+func Read(ctx context.Context, dir string, offset uint64, emit Emit) error {
+	now := make(chan struct{})
+	close(now)
+	return Follow(ctx, dir, offset, now, emit)
+}
+
+// Follow emits frames from offset on as they are written. When until is closed
+// it emits the rest and returns. The log need not exist yet.
+func Follow(ctx context.Context, dir string, offset uint64, until <-chan struct{}, emit Emit) error {
+	r := reader{dir: dir, offset: offset}
+	defer r.close()
+	for pause, last := minPoll, false; ; pause = min(2*pause, maxPoll) {
+		before := r.offset
+		if err := r.drain(ctx, emit); err != nil || last {
+			return err
+		}
+		if r.offset != before {
+			pause = minPoll
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-until:
+			last = true
+		case <-time.After(pause):
+		}
+	}
+}
+
+type reader struct {
+	dir    string
+	offset uint64
+	// scanner reads the segment that begins at first.
+	scanner *scanner
+	first   uint64
+}
+
+func (r *reader) drain(ctx context.Context, emit Emit) error {
+	for {
+		// Listed first: a segment that has a successor is finished, so reading
+		// to its end afterwards leaves nothing behind.
+		segments, err := listSegments(r.dir)
+		if err != nil {
+			return err
+		}
+		if err := r.drainSegment(ctx, emit); err != nil {
+			return err
+		}
+		first, ok := r.nextSegment(segments)
+		if !ok {
+			return nil
+		}
+		file, err := os.Open(segmentPath(r.dir, first))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // Rotated away meanwhile.
+		}
+		if err != nil {
+			return err
+		}
+		r.close()
+		r.scanner, r.first = newScanner(file), first
+	}
+}
+
+// nextSegment picks, of the segments not yet read, the one that holds the
+// offset, or else the oldest.
+func (r *reader) nextSegment(segments []uint64) (first uint64, ok bool) {
+	for _, candidate := range segments {
+		unread := r.scanner == nil || candidate > r.first
+		if unread && (!ok || candidate <= r.offset) {
+			first, ok = candidate, true
+		}
+	}
+	return first, ok
+}
+
+func (r *reader) drainSegment(ctx context.Context, emit Emit) error {
+	if r.scanner == nil {
+		return nil
+	}
+	for ctx.Err() == nil {
+		frame, err := r.scanner.next()
+		if errors.Is(err, errNoFrame) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if frame.End() <= r.offset {
+			continue
+		}
+		if frame.Offset < r.offset {
+			frame.Data, frame.Offset = frame.Data[r.offset-frame.Offset:], r.offset
+		}
+		missed := frame.Offset - r.offset
+		r.offset = frame.End()
+		if err := emit(frame, missed); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (r *reader) close() {
+	if r.scanner != nil {
+		r.scanner.file.Close()
+	}
+}

@@ -1,0 +1,122 @@
+// Package rundir is the part of the work folder that the daemon shares with
+// executors:
+//
+//	tasks/<id>/logs/                  one log for all attempts
+//	tasks/<id>/sandbox/               the only folder that the task sees
+//	tasks/<id>/attempt-<n>/           launch.json, status.json, control.sock, gate/
+package rundir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/messages"
+)
+
+// A Root is the folder that holds every task's folder.
+type Root string
+
+// In returns the Root of a work folder.
+func In(workDir string) Root { return Root(filepath.Join(workDir, "tasks")) }
+
+// Task returns a task's folder, which need not exist.
+func (r Root) Task(id messages.TaskID) Task { return Task(filepath.Join(string(r), string(id))) }
+
+// Attempt returns an attempt's folder, which need not exist.
+func (r Root) Attempt(id messages.AttemptID) Attempt {
+	return Attempt(filepath.Join(string(r.Task(id.Task)), fmt.Sprintf("attempt-%d", id.Number)))
+}
+
+// Remove deletes a task's folder. It follows no link that the task left there.
+func (r Root) Remove(id messages.TaskID) error {
+	if _, err := messages.ParseAttemptID(messages.AttemptID{Task: id, Number: 1}.String()); err != nil {
+		return fmt.Errorf("%q is not a task's id", id)
+	}
+	return os.RemoveAll(string(r.Task(id)))
+}
+
+// A Task is a task's folder.
+type Task string
+
+// Logs is the folder of the task's log.
+func (t Task) Logs() string { return filepath.Join(string(t), "logs") }
+
+// Sandbox is the task's scratch folder.
+func (t Task) Sandbox() string { return filepath.Join(string(t), "sandbox") }
+
+func (t Task) create() error {
+	for _, dir := range []string{t.Logs(), t.Sandbox()} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	// The image may run as any user. The folders above keep the host's users out.
+	return os.Chmod(t.Sandbox(), 0o777)
+}
+
+// An Attempt is an attempt's folder.
+type Attempt string
+
+// reserveSize is room for the exit record and the log's last notice.
+const reserveSize = 32 << 10
+
+// Task is the folder of the attempt's task.
+func (a Attempt) Task() Task { return Task(filepath.Dir(string(a))) }
+
+// CrashLog receives what an executor prints, which is nothing unless it fails.
+func (a Attempt) CrashLog() string { return a.path("executor.log") }
+
+// Prepare makes all that an executor needs. Repeating it never lifts a fence.
+func (a Attempt) Prepare(launch Launch) error {
+	if err := a.Task().create(); err != nil {
+		return err
+	}
+	if !a.Prepared() {
+		if err := os.MkdirAll(a.gate(), 0o700); err != nil {
+			return err
+		}
+		if err := os.WriteFile(a.path("reserve"), make([]byte, reserveSize), 0o600); err != nil {
+			return err
+		}
+	}
+	if err := a.writeLaunch(launch); err != nil {
+		return err
+	}
+	root := filepath.Dir(string(a.Task()))
+	return errors.Join(syncDir(string(a.Task())), syncDir(root))
+}
+
+// Prepared is false if the attempt has no launch file, and so no executor.
+func (a Attempt) Prepared() bool { return !missing(a.path(launchFile)) }
+
+// FreeReserve gives up the disk space that Prepare set aside for the ending.
+func (a Attempt) FreeReserve() error { return ignoreMissing(os.Remove(a.path("reserve"))) }
+
+// Remove deletes the attempt's folder.
+func (a Attempt) Remove() error { return os.RemoveAll(string(a)) }
+
+func (a Attempt) path(name string) string { return filepath.Join(string(a), name) }
+
+func missing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}

@@ -1,0 +1,97 @@
+package shim
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/berth/berth/executor/internal/engine"
+	"github.com/berth/berth/executor/internal/rundir"
+	"github.com/berth/berth/messages"
+)
+
+const (
+	memoryPoll = time.Second
+	// lateOOM is how long after an exit the engine may hear of its cause.
+	lateOOM = 250 * time.Millisecond
+)
+
+// outOfMemory reports whether the memory limit ended the task. The kernel may
+// have killed one of its children long before, which proves nothing.
+func (s *shim) outOfMemory(ctx context.Context, exit *messages.Exit, container engine.Container, history engine.History) (bool, error) {
+	limit := s.plan.Spec.GetMemoryBytes()
+	if limit == 0 || exit.Code != codeKilled || slices.Contains(history.Signals, int(syscall.SIGKILL)) {
+		return false, nil
+	}
+	counted, noticed := s.memory.check()
+	if !counted && !container.OOMKilled && history.LastOOM.IsZero() {
+		time.Sleep(lateOOM)
+		var err error
+		if history, err = s.history(ctx, container.ID); err != nil {
+			return false, err
+		}
+	}
+	last := history.LastOOM
+	if noticed.After(last) {
+		last = noticed
+	}
+	if last.IsZero() {
+		// An engine that remembers the ending would remember a recent kill too,
+		// unless it never heard of it.
+		return container.OOMKilled && !history.Died || counted && !container.OOMKilled, nil
+	}
+	return exit.At.Sub(last) <= dyingTime(limit), nil
+}
+
+// dyingTime is how long a killed task may take to give its memory back.
+func dyingTime(limit int64) time.Duration {
+	return 2*time.Second + time.Duration(limit>>30)*250*time.Millisecond
+}
+
+// A memoryWatch dates the kills that a cgroup v2 memory.events file counts.
+type memoryWatch struct {
+	path string
+
+	mu      sync.Mutex
+	kills   int
+	noticed time.Time
+}
+
+func watchMemory(launch rundir.Launch) *memoryWatch {
+	w := &memoryWatch{path: launch.Equipment.MemoryEvents}
+	if w.path != "" && launch.Spec.GetMemoryBytes() > 0 {
+		w.kills = w.count()
+		go func() {
+			for range time.Tick(memoryPoll) {
+				w.check()
+			}
+		}()
+	}
+	return w
+}
+
+// check reports whether there has been a kill, and when the last was noticed.
+// That time is zero if it came before this executor.
+func (w *memoryWatch) check() (counted bool, noticed time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if kills := w.count(); kills > w.kills {
+		w.kills, w.noticed = kills, time.Now()
+	}
+	return w.kills > 0, w.noticed
+}
+
+func (w *memoryWatch) count() (kills int) {
+	events, _ := os.ReadFile(w.path) // Cgroup v1 has none.
+	for line := range strings.Lines(string(events)) {
+		if _, err := fmt.Sscanf(line, "oom_kill %d", &kills); err == nil {
+			break
+		}
+	}
+	return kills
+}

@@ -1,0 +1,129 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/berth/berth/executor/internal/control"
+	"github.com/berth/berth/executor/internal/shim"
+	"github.com/berth/berth/messages"
+)
+
+// The pause between one executor's death and the next fork grows from
+// minAdoptPause to maxAdoptPause while executors keep dying young.
+const (
+	minAdoptPause = 50 * time.Millisecond
+	maxAdoptPause = 2 * time.Second
+)
+
+// Watch reports an attempt's progress, and each change of it, until it has
+// ended. When no executor is alive it forks one, which adopts the container or
+// finishes the launch. It fails only when ctx ends.
+//
+// A gate that is still held is aborted first.
+func (r *Runtime) Watch(ctx context.Context, attempt messages.AttemptID, report func(messages.Progress)) (messages.Exit, error) {
+	w := watcher{runtime: r, attempt: attempt, report: report}
+	for pause := time.Duration(0); ; pause = min(max(2*pause, minAdoptPause), maxAdoptPause) {
+		began := time.Now()
+		exit, err := w.follow(ctx)
+		if exit != nil {
+			w.tell(exit.Progress)
+			return *exit, nil
+		}
+		if err != nil && ctx.Err() == nil {
+			progress := w.last
+			progress.Waiting = err.Error()
+			w.tell(progress)
+		}
+		if time.Since(began) > maxAdoptPause {
+			pause = 0
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return messages.Exit{}, err
+		}
+	}
+}
+
+type watcher struct {
+	runtime *Runtime
+	attempt messages.AttemptID
+	report  func(messages.Progress)
+	last    messages.Progress
+}
+
+func (w *watcher) tell(progress messages.Progress) {
+	if progress != w.last {
+		w.last = progress
+		w.report(progress)
+	}
+}
+
+// follow stays with one executor, and returns the exit if that one knew it.
+func (w *watcher) follow(ctx context.Context) (*messages.Exit, error) {
+	conn, exit, err := w.connect(ctx)
+	if conn == nil {
+		return exit, err
+	}
+	defer conn.Close()
+	for {
+		status, ok := conn.Next()
+		if !ok {
+			status, err = w.runtime.root.Attempt(w.attempt).Status()
+			return status.Exit, err
+		}
+		if status.Exit != nil {
+			return status.Exit, nil
+		}
+		w.tell(status.Progress)
+	}
+}
+
+// connect returns a connection to an executor, new if need be, or else the exit.
+func (w *watcher) connect(ctx context.Context) (*control.Conn, *messages.Exit, error) {
+	r := w.runtime
+	unlock, err := r.lock(ctx, w.attempt)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer unlock()
+	r.abortHeld(w.attempt)
+
+	dir := r.root.Attempt(w.attempt)
+	if conn, err := control.Dial(ctx, dir); !errors.Is(err, control.ErrNoExecutor) {
+		return conn, nil, err
+	}
+	status, err := dir.Status()
+	switch {
+	case err != nil || status.Exit != nil:
+		return nil, status.Exit, err
+	case !dir.Prepared():
+		return nil, &messages.Exit{Code: shim.CodeNotStarted, At: time.Now(), Cause: "the attempt has no launch record in the work folder"}, nil
+	case dir.Fenced() && !status.MayHaveRun:
+		exit := shim.StoppedEarly()
+		exit.Progress = status.Progress
+		return nil, exit, nil
+	}
+
+	gate, err := r.fork(ctx, w.attempt)
+	if err != nil {
+		return nil, nil, err
+	}
+	r.config.Logger.Info("forked an executor to adopt a task", "attempt", w.attempt.String(), "pid", gate.PID())
+	if err := gate.Open(); err != nil {
+		return nil, nil, err
+	}
+	conn, err := control.Dial(ctx, dir)
+	if errors.Is(err, control.ErrNoExecutor) {
+		return nil, nil, nil // It has finished already, or died.
+	}
+	return conn, nil, err
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err()
+}
