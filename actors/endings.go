@@ -1,0 +1,75 @@
+package actors
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	maxGrace  = 7 * 24 * time.Hour
+	maxSignal = 64
+)
+
+// Stop ends a task, and returns it once its GPUs are free. It is killed if it
+// still runs when grace has passed since its stop signal.
+func (n *Node) Stop(ctx context.Context, reference string, grace time.Duration) (*berthv1.Task, error) {
+	if grace < 0 || grace > maxGrace {
+		return nil, Invalid.wrap(fmt.Errorf("a grace period of %s is out of range; give one from 0 to %s", grace, maxGrace))
+	}
+	c, snapshot, err := n.find(ctx, reference)
+	if err != nil {
+		return nil, err
+	}
+	c.supervisor.Stop(snapshot.Record.ID, grace)
+	if snapshot, err = awaitEnd(ctx, c, snapshot); err != nil {
+		return nil, err
+	}
+	return n.describe(ctx, c, snapshot)
+}
+
+// Signal signals a running task's first process.
+func (n *Node) Signal(ctx context.Context, reference string, signal int) error {
+	if signal < 1 || signal > maxSignal {
+		return Invalid.wrap(fmt.Errorf("there is no signal %d; give one from 1 to %d", signal, maxSignal))
+	}
+	if signal == int(syscall.SIGKILL) {
+		_, err := n.Stop(ctx, reference, 0) // That needs no engine.
+		return err
+	}
+	_, snapshot, err := n.find(ctx, reference)
+	if err != nil {
+		return err
+	}
+	if attempt := snapshot.State.Attempt; !attempt.Ran() || attempt.Exit != nil || attempt.Released {
+		return NotNow.wrap(fmt.Errorf("task %s is %s, and only a running task takes signals", reference, snapshot.State.Status()))
+	}
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	return NotNow.wrap(n.executor.Signal(ctx, snapshot.Record.AttemptID(), signal))
+}
+
+// Remove deletes an ended task with its container, logs and sandbox. With
+// force it first kills a task that has not ended.
+func (n *Node) Remove(ctx context.Context, reference string, force bool) error {
+	c, snapshot, err := n.find(ctx, reference)
+	if err != nil {
+		return err
+	}
+	if !ended(snapshot) {
+		if !force {
+			return NotNow.wrap(fmt.Errorf("task %s is %s; stop it first, or use `berth rm -f`", reference, snapshot.State.Status()))
+		}
+		c.supervisor.Stop(snapshot.Record.ID, 0)
+		if snapshot, err = awaitEnd(ctx, c, snapshot); err != nil {
+			return err
+		}
+	}
+	if err := c.supervisor.Forget(ctx, snapshot.Record); err != nil {
+		return NotNow.wrap(fmt.Errorf("task %s is not removed yet, but berth will keep trying: %w", reference, err))
+	}
+	return nil
+}

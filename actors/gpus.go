@@ -1,0 +1,97 @@
+package actors
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/berth/berth/actors/internal/ledger"
+	"github.com/berth/berth/actors/internal/schedule"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// GPUs returns every GPU with its state, and the links between them.
+func (n *Node) GPUs(ctx context.Context) (*berthv1.ListGpusResponse, error) {
+	c := n.crew.Load()
+	all, err := c.Allocator.Survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	list := &berthv1.ListGpusResponse{Problem: utf8(cmp.Or(all.Inventory.Broken, all.Inventory.Absent))}
+	for _, status := range all.GPUs {
+		g := presentGPU(status)
+		if status.Owner != nil {
+			owner, err := c.supervisor.Look(ctx, status.Owner.Task)
+			if err != nil {
+				return nil, err
+			}
+			if owner != nil && owner.State.Failures > 0 {
+				g.Reason = join(g.GetReason(), "not freed yet: "+owner.State.Waiting)
+			}
+		}
+		row := &berthv1.GpuLinks{NumaNode: int32(status.NUMANode)}
+		for _, peer := range all.GPUs {
+			row.Links = append(row.Links, all.Inventory.Link(status.GPU, peer.GPU))
+		}
+		list.Gpus, list.Topology = append(list.Gpus, g), append(list.Topology, row)
+	}
+	return list, nil
+}
+
+// Drain keeps a GPU, named by index or UUID, from new tasks.
+func (n *Node) Drain(ctx context.Context, name string) error {
+	c := n.crew.Load()
+	uuids, err := findGPU(ctx, c, name)
+	if err != nil {
+		return err
+	}
+	return c.Monitor.Drain(ctx, uuids)
+}
+
+// Undrain returns a drained or unhealthy GPU to service. It fails if the fault is still there.
+func (n *Node) Undrain(ctx context.Context, name string) error {
+	c := n.crew.Load()
+	uuids, err := findGPU(ctx, c, name)
+	if err != nil {
+		return err
+	}
+	if err := c.Monitor.Undrain(ctx, uuids); err != nil {
+		return err
+	}
+	after, err := c.Allocator.Survey(ctx)
+	for _, status := range after.GPUs {
+		if status.UUID == uuids[0] && status.State == berthv1.GpuUnhealthy {
+			return NotNow.wrap(fmt.Errorf("GPU %s is still unhealthy: %s", name, status.Reason))
+		}
+	}
+	return err
+}
+
+func findGPU(ctx context.Context, c *crew, name string) ([]string, error) {
+	all, err := c.Allocator.Survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := schedule.Find(all.Inventory, name)
+	if len(found) == 0 {
+		return nil, NotFound.wrap(fmt.Errorf("no such GPU: %.100q; give an index or UUID from `berth gpus`", name))
+	}
+	return ledger.UUIDs(found), nil
+}
+
+func presentGPU(status schedule.Status) *berthv1.Gpu {
+	return &berthv1.Gpu{
+		Uuid: status.UUID, Index: int32(status.Index), Minor: int32(status.Minor), Model: status.Model,
+		MemoryBytes: status.MemoryBytes, MigProfile: status.MIGProfile, Simulated: status.Simulated,
+		State: status.State, Reason: utf8(status.Reason), Tasks: holders(status),
+		MemoryUsedBytes: status.Reading.MemoryUsedBytes, LoadPercent: status.Reading.LoadPercent,
+		TemperatureCelsius: status.Reading.TemperatureCelsius, PowerWatts: status.Reading.PowerWatts,
+	}
+}
+
+func holders(status schedule.Status) []string {
+	if status.Owner == nil {
+		return nil
+	}
+	return []string{string(status.Owner.Task)}
+}

@@ -1,0 +1,206 @@
+package container
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/actors/internal/journal"
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/executor"
+	"github.com/berth/berth/isolator"
+	"github.com/berth/berth/messages"
+)
+
+// Executor is the part of executor.Runtime that a task's steps use.
+type Executor interface {
+	Pull(ctx context.Context, image string, progress func(string)) (messages.Image, error)
+	PrepareLogs(context.Context, messages.Launch) error
+	Fork(context.Context, messages.AttemptID) (*executor.Gate, error)
+	Watch(context.Context, messages.AttemptID, func(messages.Progress)) (messages.Exit, error)
+	Fence(context.Context, messages.AttemptID) error
+	Terminate(context.Context, messages.AttemptID) error
+	Collect(context.Context, messages.AttemptID) (messages.Exit, error)
+	RemoveContainer(context.Context, messages.AttemptID) error
+	Forget(context.Context, messages.TaskID) error
+}
+
+func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
+	switch phase {
+	case lifecycle.Admitting, lifecycle.AtGate, lifecycle.Releasing, lifecycle.Concluding:
+		return <-s.written
+	case lifecycle.BackingOff:
+		facts := s.record.Facts.Attempt
+		kit.Sleep(ctx, min(time.Until(facts.Due), facts.Previous.Pause)) // The clock may have been set back.
+		return nil
+	case lifecycle.Pulling:
+		return s.pull(ctx)
+	case lifecycle.Allocating:
+		return s.allocate(ctx)
+	case lifecycle.Isolating:
+		return s.isolate(ctx)
+	case lifecycle.PreparingLogs:
+		return s.prepareLogs(ctx)
+	case lifecycle.Forking:
+		return s.fork(ctx)
+	case lifecycle.Starting:
+		s.openGate()
+		return nil
+	case lifecycle.Running:
+		return s.watch(ctx, func() {})
+	case lifecycle.Fencing:
+		return s.fence(ctx)
+	case lifecycle.Stopping:
+		s.stop(ctx)
+		return nil
+	case lifecycle.Revoking:
+		return s.Isolation.Revoke(ctx, s.attempt)
+	case lifecycle.Draining:
+		return s.Isolation.Drain(ctx, s.attempt)
+	case lifecycle.Deallocating:
+		return s.deallocate(ctx)
+	case lifecycle.Collecting:
+		return s.exited(s.Executor.Collect(ctx, s.attempt))
+	case lifecycle.Removing:
+		return s.remove(ctx)
+	case lifecycle.Forgetting:
+		return s.forget(ctx)
+	default:
+		panic(fmt.Sprintf("phase %s has no step", phase))
+	}
+}
+
+func (s *step) report(report lifecycle.Report) {
+	report.Serial, report.Waiting = s.answer.Serial, presentable(report.Waiting)
+	s.actor.Tell(report)
+}
+
+func (s *step) pull(ctx context.Context) (err error) {
+	s.answer.Image, err = s.Executor.Pull(ctx, s.record.Spec.GetImage(), func(line string) {
+		s.report(lifecycle.Report{Waiting: line})
+	})
+	return err
+}
+
+func (s *step) allocate(ctx context.Context) (err error) {
+	s.handed.gpus, err = s.Allocator.Allocate(ctx, Claim(s.record), func() { s.report(lifecycle.Report{Queued: true}) })
+	for _, g := range s.handed.gpus {
+		s.answer.GPUs = append(s.answer.GPUs, lifecycle.GPU{
+			UUID: g.UUID, Index: g.Index, Minor: g.Minor, Model: g.Model,
+			MemoryBytes: g.MemoryBytes, MIGProfile: g.MIGProfile, Simulated: g.Simulated,
+		})
+	}
+	return err
+}
+
+func (s *step) isolate(ctx context.Context) (err error) {
+	spec, env := s.record.Spec, slices.Clone(s.record.Facts.Attempt.Image.Env)
+	for _, name := range slices.Sorted(maps.Keys(spec.GetEnv())) {
+		env = append(env, name+"="+spec.GetEnv()[name])
+	}
+	s.handed.equipment, err = s.Isolation.Prepare(ctx, isolator.Request{
+		Attempt: s.attempt, GPUs: s.handed.gpus, Env: env, Privileged: spec.GetPrivileged(),
+	})
+	return err
+}
+
+func (s *step) prepareLogs(ctx context.Context) error {
+	return s.Executor.PrepareLogs(ctx, messages.Launch{
+		Attempt: s.attempt, Spec: s.record.Spec.TaskSpec, ImageID: s.record.Facts.Attempt.Image.ID,
+		Equipment: s.handed.equipment, TraceParent: s.traceParent(journal.Launch),
+	})
+}
+
+func (s *step) fork(ctx context.Context) error {
+	gate, err := s.Executor.Fork(ctx, s.attempt)
+	if err != nil {
+		return err
+	}
+	// If the actors stop first, no later step will open or abort it.
+	s.handed = handover{gate: gate, disown: s.actor.AtStop(gate.Abort)}
+	s.answer.ExecutorPID = gate.PID()
+	return nil
+}
+
+func (s *step) openGate() {
+	// An executor that died at the gate has done nothing, and Watch forks another.
+	if err := s.handed.gate.Open(); err != nil {
+		s.Log.Warn("the executor died at its gate", "task", s.attempt.Task, "error", err)
+	}
+	s.handed.disown()
+	s.handed = handover{}
+}
+
+// watch follows the executor until the container exits, and calls running once it has started.
+func (s *step) watch(ctx context.Context, running func()) error {
+	return s.exited(s.Executor.Watch(ctx, s.attempt, func(progress messages.Progress) {
+		s.report(lifecycle.Report{Waiting: progress.Waiting, Progress: &progress})
+		if !progress.StartedAt.IsZero() {
+			running()
+		}
+	}))
+}
+
+func (s *step) exited(exit messages.Exit, err error) error {
+	if err == nil {
+		exit.Cause = presentable(exit.Cause)
+		s.answer.Exit = &exit
+	}
+	return err
+}
+
+func (s *step) fence(ctx context.Context) error {
+	if s.handed.gate != nil {
+		s.handed.gate.Abort()
+		s.handed.disown()
+	}
+	s.handed = handover{}
+	return s.Executor.Fence(ctx, s.attempt)
+}
+
+// stop gives the task its grace period. It can't fail: the kill follows anyway.
+func (s *step) stop(ctx context.Context) {
+	var terminating sync.WaitGroup
+	defer terminating.Wait()
+	ctx, cancel := context.WithDeadline(ctx, s.record.Facts.Stop.Deadline)
+	defer cancel()
+	// A start may be in flight, and a signal sent before it lands would be lost.
+	_ = s.watch(ctx, sync.OnceFunc(func() {
+		terminating.Go(func() {
+			for err := s.Executor.Terminate(ctx, s.attempt); err != nil && ctx.Err() == nil; err = s.Executor.Terminate(ctx, s.attempt) {
+				s.Log.Warn("could not send the stop signal; will try again", "task", s.attempt.Task, "error", err)
+				kit.Sleep(ctx, time.Second)
+			}
+		})
+	}))
+}
+
+func (s *step) deallocate(ctx context.Context) error {
+	// The last sample may be from before the task took memory that the driver
+	// has yet to give back, or from before a fault.
+	if attempt := s.record.Facts.Attempt; attempt.Launched && len(attempt.GPUs) > 0 {
+		if err := s.Monitor.Refresh(ctx); err != nil {
+			return err
+		}
+	}
+	return s.Allocator.Deallocate(ctx, s.attempt)
+}
+
+func (s *step) remove(ctx context.Context) error {
+	// The cgroup goes last: a late start would make it again, with no filter.
+	if err := s.Executor.RemoveContainer(ctx, s.attempt); err != nil {
+		return err
+	}
+	return s.Isolation.Destroy(ctx, s.attempt)
+}
+
+func (s *step) forget(ctx context.Context) error {
+	if err := s.Executor.Forget(ctx, s.attempt.Task); err != nil {
+		return err
+	}
+	return <-s.Store.Delete(s.attempt.Task)
+}

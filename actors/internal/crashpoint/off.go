@@ -1,0 +1,13 @@
+//go:build !crashpoints
+
+// Package crashpoint lets tests kill the daemon between any two steps of a
+// launch or a destroy. Without the build tag crashpoints it does nothing.
+package crashpoint
+
+import "github.com/berth/berth/actors/internal/lifecycle"
+
+// Before marks the moment before a step begins.
+func Before(lifecycle.Phase) {}
+
+// After marks the moment when a step has had its effect and nothing records that.
+func After(lifecycle.Phase) {}

@@ -1,0 +1,133 @@
+package lifecycle
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// Exit codes that berth supplies where the container gave none.
+const (
+	codeLaunchFailed = 125
+	codeKilled       = 128 + 9
+	codeTerminated   = 128 + 15
+	codeLost         = 255 // Docker's, for a container that it finds dead when it starts.
+)
+
+// The pause before a restart doubles from firstPause to longestPause, and
+// begins again after a steady run.
+const (
+	firstPause   = time.Second
+	longestPause = time.Minute
+	steadyRun    = 10 * time.Second
+)
+
+// An Outcome is how an attempt ended, and what follows.
+type Outcome struct {
+	State  string    `json:"state"`
+	Code   int       `json:"code"`
+	Reason string    `json:"reason,omitempty"`
+	At     time.Time `json:"at"`
+	// Restart calls for another attempt after Pause.
+	Restart bool          `json:"restart,omitempty"`
+	Pause   time.Duration `json:"pause,omitempty"`
+	// Discard removes the container and frees the name at once.
+	Discard bool `json:"discard,omitempty"`
+}
+
+func (f Facts) outcome(now time.Time) *Outcome {
+	outcome := &Outcome{At: now}
+	outcome.State, outcome.Code, outcome.Reason = f.verdict()
+	// As with Docker, a restart policy begins with the first successful start.
+	stillborn := outcome.State == berthv1.TaskFailed && f.Attempt.Number == 1 && !f.Attempt.Ran() && !f.Attempt.Rebooted
+	outcome.Discard = stillborn || f.Policy.AutoRemove
+	if !stillborn && f.Stop == nil && f.restartsAfter(outcome.State) {
+		outcome.Restart, outcome.Pause = true, f.Attempt.nextPause(now)
+	}
+	return outcome
+}
+
+func (f Facts) verdict() (state string, code int, reason string) {
+	exit := f.Attempt.Exit
+	switch {
+	case f.Attempt.Failure != "":
+		return berthv1.TaskFailed, codeLaunchFailed, f.Attempt.Failure
+	case f.Stop != nil && (exit == nil || !exit.At.Before(f.Stop.At)):
+		code, reason = f.stopped()
+		return berthv1.TaskKilled, code, reason
+	case f.Attempt.endedByReboot():
+		code = codeLost
+		if exit != nil && f.Attempt.Ran() {
+			code = cmp.Or(exit.Code, codeLost)
+		}
+		return berthv1.TaskFailed, code, "the machine rebooted while the task was running"
+	case exit.OutOfMemory:
+		return berthv1.TaskFailed, exit.Code, "out of memory: the kernel killed the task; give it a larger --memory"
+	case !f.Attempt.Ran():
+		return berthv1.TaskFailed, cmp.Or(exit.Code, codeLaunchFailed), cmp.Or(exit.Cause, "the container never started")
+	case exit.Code == 0:
+		return berthv1.TaskFinished, 0, exit.Cause
+	default:
+		return berthv1.TaskFailed, exit.Code, exit.Cause
+	}
+}
+
+func (f Facts) stopped() (code int, reason string) {
+	code, reason = codeKilled, "killed on request"
+	if f.Stop.Deadline.After(f.Stop.At) {
+		code, reason = codeTerminated, "stopped on request"
+	}
+	switch {
+	case !f.Attempt.Ran():
+		return code, reason + " before it ran"
+	case f.Attempt.Exit == nil:
+		return codeKilled, reason + "; the engine gave no exit status"
+	default:
+		return f.Attempt.Exit.Code, reason
+	}
+}
+
+// endedByReboot tells a task that the shutdown ended from one that had ended by
+// itself while the daemon was away.
+func (a Attempt) endedByReboot() bool {
+	if a.Exit == nil {
+		return true // Only a stop or a reboot ends an attempt that has no exit.
+	}
+	code := a.Exit.Code
+	fromOutside := code == codeKilled || code == codeTerminated || code == codeLost || a.Exit.Cause != ""
+	return a.Rebooted && !a.Exit.OutOfMemory && (fromOutside || !a.Ran())
+}
+
+func (f Facts) restartsAfter(state string) bool {
+	switch f.Policy.Restart {
+	case berthv1.RestartAlways, berthv1.RestartUnlessStopped:
+		return true
+	case berthv1.RestartOnFailure:
+		limit := f.Policy.MaxRestarts
+		return state == berthv1.TaskFailed && (limit == 0 || f.Attempt.Number <= limit)
+	default:
+		return false
+	}
+}
+
+// returnsAtReboot is what sets "always" apart from "unless-stopped".
+func (f Facts) returnsAtReboot() bool {
+	return f.Policy.Restart == berthv1.RestartAlways && f.Final() != nil && !f.Final().Discard && !f.Forget
+}
+
+func (a Attempt) nextPause(now time.Time) time.Duration {
+	if a.Previous == nil || a.Ran() && now.Sub(a.Progress.StartedAt) >= steadyRun {
+		return firstPause
+	}
+	return min(max(2*a.Previous.Pause, firstPause), longestPause)
+}
+
+func (a Attempt) successor() Attempt {
+	next := Attempt{Number: a.Number + 1, Due: a.Outcome.At.Add(a.Outcome.Pause), Previous: a.Outcome}
+	// The image stays pinned, unless it may be the reason why nothing ran.
+	if a.Ran() {
+		next.Image = a.Image
+	}
+	return next
+}

@@ -1,0 +1,179 @@
+// Package lifecycle is a task's life as a pure function: Step takes a state and
+// an event, and returns the next state and what must be done about it.
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// A Phase names the one step that a task has in flight. Ended and Gone have none.
+type Phase uint8
+
+// The phases, in the order in which a task passes them.
+const (
+	Admitting Phase = iota // write the task's first record
+
+	BackingOff    // pause before a restart
+	Pulling       // get the image, and pin its id
+	Allocating    // wait in the queue for a grant
+	Isolating     // make the cgroup and its device filter
+	PreparingLogs // make the attempt's folder
+	Forking       // start the executor, which blocks at its gate
+	AtGate        // record the grant and the executor
+	Starting      // open the gate
+	Running       // follow the executor until the container exits
+
+	Fencing      // see that nothing more can start
+	Stopping     // send the stop signal, and wait out the grace period
+	Revoking     // deny every GPU
+	Draining     // kill what is left, until the cgroup is empty
+	Releasing    // record that the grant is over
+	Deallocating // give the grant back
+	Collecting   // get the exit status
+	Concluding   // record the outcome
+
+	Removing   // remove the container, then its cgroup
+	Forgetting // delete the logs, the sandbox and the record
+
+	Ended
+	Gone
+)
+
+var phaseNames = [...]string{
+	"admitting", "backing-off", "pulling", "allocating", "isolating", "preparing-logs", "forking",
+	"at-gate", "starting", "running", "fencing", "stopping", "revoking", "draining", "releasing",
+	"deallocating", "collecting", "concluding", "removing", "forgetting", "ended", "gone",
+}
+
+func (p Phase) String() string { return phaseNames[p] }
+
+// State is all that Step knows of a task. Step copies before it changes
+// anything that a State points to, so states can be shared.
+type State struct {
+	Facts
+	Phase Phase
+	// Serial numbers the step in flight. What any other step says is ignored.
+	Serial int
+	// Failures counts this phase's failed tries.
+	Failures int
+	// Waiting says what holds the step up, or why its last try failed.
+	Waiting string
+}
+
+// Facts are the part of a State that is stored. The phase is not: Resumed
+// works out from the facts where it is safe to go on.
+type Facts struct {
+	Policy Policy `json:"policy"`
+	// BootID is the kernel's, as of the last time that the task had an actor.
+	BootID  string  `json:"bootId"`
+	Attempt Attempt `json:"attempt"`
+	// Stop is a user's request, which also rules out restarts.
+	Stop *Stop `json:"stop,omitempty"`
+	// Forget is set when the task is to be deleted once it has ended.
+	Forget bool `json:"forget,omitempty"`
+}
+
+// Policy is what the task's spec says about its ending.
+type Policy struct {
+	Restart     string `json:"restart,omitempty"`
+	MaxRestarts int    `json:"maxRestarts,omitempty"`
+	AutoRemove  bool   `json:"autoRemove,omitempty"`
+}
+
+// An Attempt is the present try at running the task.
+type Attempt struct {
+	Number int `json:"number"`
+	// Due is when the attempt may begin, and its place in the queue.
+	Due time.Time `json:"due"`
+	// Previous is how the attempt before this one ended.
+	Previous *Outcome       `json:"previous,omitempty"`
+	Image    messages.Image `json:"image,omitzero"`
+	// Queued is set once the allocator has told the attempt to wait.
+	Queued bool    `json:"queued,omitempty"`
+	GPUs   []GPU   `json:"gpus,omitempty"`
+	Faults []Fault `json:"faults,omitempty"`
+
+	// Launched is written before the gate opens, and Released after the cgroup
+	// is seen empty. Between the two, a process may hold the GPUs.
+	Launched bool              `json:"launched,omitempty"`
+	Progress messages.Progress `json:"progress,omitzero"`
+	Released bool              `json:"released,omitempty"`
+
+	// Failure is why the launch failed.
+	Failure  string         `json:"failure,omitempty"`
+	Rebooted bool           `json:"rebooted,omitempty"`
+	Exit     *messages.Exit `json:"exit,omitempty"`
+	Outcome  *Outcome       `json:"outcome,omitempty"`
+	// Removed is set when the container and the cgroup are gone.
+	Removed bool `json:"removed,omitempty"`
+}
+
+// A GPU is a granted GPU as it was numbered at the time.
+type GPU struct {
+	UUID        string `json:"uuid"`
+	Index       int    `json:"index"`
+	Minor       int    `json:"minor"`
+	Model       string `json:"model"`
+	MemoryBytes uint64 `json:"memoryBytes,omitempty"`
+	MIGProfile  string `json:"migProfile,omitempty"`
+	Simulated   bool   `json:"simulated,omitempty"`
+}
+
+// Holds reports whether a process of the attempt might have its GPUs open.
+func (a Attempt) Holds() bool { return a.Launched && !a.Released }
+
+// Ran reports whether the attempt's container is known to have started.
+func (a Attempt) Ran() bool { return !a.Progress.StartedAt.IsZero() }
+
+// UUIDs lists the granted GPUs.
+func (a Attempt) UUIDs() []string {
+	uuids := make([]string, len(a.GPUs))
+	for i, granted := range a.GPUs {
+		uuids[i] = granted.UUID
+	}
+	return uuids
+}
+
+// Doomed reports whether anything has called for the attempt's destroy.
+func (f Facts) Doomed() bool {
+	return f.Stop != nil || f.Attempt.Failure != "" || f.Attempt.Rebooted || f.Attempt.Exit != nil
+}
+
+// Final returns the task's outcome, or nil if it has none yet or will restart.
+func (f Facts) Final() *Outcome {
+	if outcome := f.Attempt.Outcome; outcome != nil && !outcome.Restart {
+		return outcome
+	}
+	return nil
+}
+
+// HoldsName reports whether the task's name is still taken.
+func (f Facts) HoldsName() bool { return f.Final() == nil || !f.Final().Discard }
+
+// Settled reports whether a restarted daemon would have nothing to do for the task.
+func (f Facts) Settled() bool {
+	return f.Final() != nil && f.afterConcluding() == Ended && !f.returnsAtReboot()
+}
+
+// Status returns the task's state in the API's words.
+func (s State) Status() string {
+	switch {
+	case s.Phase > Concluding && s.Final() != nil:
+		return s.Final().State
+	case s.Phase > Concluding && s.Stop == nil:
+		return berthv1.TaskQueued
+	case s.Doomed():
+		return berthv1.TaskStopping
+	case s.Phase == BackingOff, s.Phase == Allocating && (s.Attempt.Queued || s.Attempt.Number > 1):
+		return berthv1.TaskQueued
+	case s.Phase <= Allocating:
+		return berthv1.TaskPulling
+	case s.Attempt.Ran():
+		return berthv1.TaskRunning
+	default:
+		return berthv1.TaskStarting
+	}
+}

@@ -1,0 +1,68 @@
+package schedule
+
+import (
+	"time"
+
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// coolingTime is how long the queue waits for a released GPU's memory before it
+// lets smaller tasks pass the one at its head.
+const coolingTime = time.Minute
+
+// A View is what is known of the GPUs at one moment. It never changes once made.
+type View struct {
+	Inventory gpu.Inventory
+	// Readings and Marks are by UUID.
+	Readings map[string]gpu.Reading
+	Marks    map[string]Mark
+}
+
+// A Mark keeps a GPU out of use until an admin clears it.
+type Mark struct {
+	// Fault is the hardware fault that it has had.
+	Fault   string `json:"fault,omitempty"`
+	Drained bool   `json:"drained,omitempty"`
+}
+
+// A Status is a GPU with its state, in the API's words.
+type Status struct {
+	gpu.GPU
+	Reading       gpu.Reading
+	State, Reason string
+	// Owner is nil if nobody holds it. An unhealthy or drained GPU may still have one.
+	Owner *messages.AttemptID
+}
+
+// Inventory returns the inventory that the scheduler works from.
+func (s *Scheduler) Inventory() gpu.Inventory { return s.view.Inventory }
+
+// Owner returns the attempt that holds a GPU.
+func (s *Scheduler) Owner(uuid string) (messages.AttemptID, bool) { return s.ledger.Owner(uuid) }
+
+// GPUs returns the state of each GPU in the inventory.
+func (s *Scheduler) GPUs() []Status {
+	statuses := make([]Status, len(s.view.Inventory.GPUs))
+	for i, g := range s.view.Inventory.GPUs {
+		status := Status{GPU: g, Reading: s.view.Readings[g.UUID], State: berthv1.GpuFree}
+		if owner, held := s.ledger.Owner(g.UUID); held {
+			status.Owner = &owner
+		}
+		switch mark := s.view.Marks[g.UUID]; {
+		case mark.Fault != "":
+			status.State, status.Reason = berthv1.GpuUnhealthy, mark.Fault
+		case mark.Drained:
+			status.State, status.Reason = berthv1.GpuDrained, "set aside with `berth gpus drain`"
+		case status.Owner != nil:
+			status.State = berthv1.GpuAllocated
+		case s.view.Inventory.Broken != "":
+			status.State, status.Reason = berthv1.GpuUnhealthy, s.view.Inventory.Broken
+		case status.Reading.InUse != "":
+			status.State, status.Reason = berthv1.GpuBusy, status.Reading.InUse
+		}
+		statuses[i] = status
+	}
+	return statuses
+}

@@ -1,0 +1,118 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/berth/berth/messages"
+)
+
+// A NameInUseError refuses a task whose name another still holds.
+type NameInUseError struct {
+	Name   string
+	Holder messages.TaskID
+}
+
+func (e NameInUseError) Error() string {
+	return fmt.Sprintf("the name %q is in use by task %s; choose another, or remove that task with `berth rm %[1]s`", e.Name, e.Holder)
+}
+
+// A RepeatedError refuses a launch whose key has already made a task.
+type RepeatedError struct{ First messages.TaskID }
+
+func (e RepeatedError) Error() string { return "this launch has already made task " + string(e.First) }
+
+// Insert writes a new task's record, if its name and key are free and the disk has room.
+func (s *Store) Insert(record Record) Pending {
+	return s.writer.enqueue(func(tx *bolt.Tx) error {
+		if err := conflict(tx, record); err != nil {
+			return refusal{err}
+		}
+		if err := s.writer.makeRoom(tx); err != nil {
+			return refusal{err}
+		}
+		var err error
+		if name := record.Spec.GetName(); name != "" {
+			err = tx.Bucket(namesBucket).Put([]byte(name), []byte(record.ID))
+		}
+		if record.Key != "" {
+			err = errors.Join(err, tx.Bucket(keysBucket).Put(launchKey(record.UID, record.Key), []byte(record.ID)))
+		}
+		return errors.Join(err, put(tx, record))
+	})
+}
+
+func conflict(tx *bolt.Tx, record Record) error {
+	if first := tx.Bucket(keysBucket).Get(launchKey(record.UID, record.Key)); first != nil {
+		return RepeatedError{messages.TaskID(first)}
+	}
+	last := tx.Bucket(namesBucket).Get([]byte(record.Spec.GetName()))
+	if last == nil {
+		return nil
+	}
+	holder, err := get(tx, messages.TaskID(last))
+	if err == nil && holder.Facts.HoldsName() {
+		return NameInUseError{record.Spec.GetName(), holder.ID}
+	}
+	return err
+}
+
+// Update replaces a task's record. It never brings back one that is gone.
+func (s *Store) Update(record Record) Pending {
+	return s.change(record.ID, func(tx *bolt.Tx, _ Record) error { return put(tx, record) })
+}
+
+// Delete removes a task's record, if it is there.
+func (s *Store) Delete(id messages.TaskID) Pending {
+	return s.change(id, func(tx *bolt.Tx, old Record) error {
+		err := errors.Join(tx.Bucket(tasksBucket).Delete([]byte(id)), tx.Bucket(keysBucket).Delete(launchKey(old.UID, old.Key)))
+		if name := []byte(old.Spec.GetName()); string(tx.Bucket(namesBucket).Get(name)) == string(id) {
+			err = errors.Join(err, tx.Bucket(namesBucket).Delete(name))
+		}
+		return err
+	})
+}
+
+// change takes a record out of the indexes that follow its state, then applies.
+func (s *Store) change(id messages.TaskID, apply func(tx *bolt.Tx, old Record) error) Pending {
+	return s.writer.enqueue(func(tx *bolt.Tx) error {
+		old, err := get(tx, id)
+		if errors.Is(err, ErrNotFound) {
+			return nil
+		}
+		if err != nil {
+			return refusal{err}
+		}
+		err = tx.Bucket(unsettledBucket).Delete([]byte(id))
+		if old.Facts.Final() != nil {
+			err = errors.Join(err, tx.Bucket(endedBucket).Delete(endedKey(old)))
+		}
+		return errors.Join(err, apply(tx, old))
+	})
+}
+
+func put(tx *bolt.Tx, record Record) error {
+	data, err := encode(record)
+	if err != nil {
+		return err
+	}
+	id := []byte(record.ID)
+	err = tx.Bucket(tasksBucket).Put(id, data)
+	if !record.Facts.Settled() {
+		err = errors.Join(err, tx.Bucket(unsettledBucket).Put(id, id))
+	}
+	if record.Facts.Final() != nil {
+		err = errors.Join(err, tx.Bucket(endedBucket).Put(endedKey(record), id))
+	}
+	return err
+}
+
+func launchKey(uid uint32, key string) []byte { return fmt.Appendf(nil, "%d/%s", uid, key) }
+
+func endedKey(record Record) []byte {
+	nanos := uint64(record.Facts.Final().At.UnixNano())
+	return append(binary.BigEndian.AppendUint64(nil, nanos), record.ID...)
+}

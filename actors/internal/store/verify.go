@@ -1,0 +1,130 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strconv"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/berth/berth/actors/internal/schedule"
+	"github.com/berth/berth/messages"
+)
+
+type newerError int
+
+func (e newerError) Error() string {
+	return fmt.Sprintf("was written by a newer berth (format %d; this one reads up to %d)", int(e), format)
+}
+
+// Verify reads the whole store in dir without writing to it, and returns the
+// instance that it belongs to. A missing store gives fs.ErrNotExist.
+func Verify(dir string) (instance string, err error) {
+	path := filepath.Join(dir, FileName)
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	instance, err = verify(path, info.Size())
+	switch {
+	case err == nil:
+		return instance, nil
+	case errors.As(err, new(newerError)):
+		return "", fmt.Errorf("%s %w; nothing was changed: run that version or a later one", path, err)
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return "", fmt.Errorf("%s is locked by another program; close that first", path)
+	case errors.Is(err, fs.ErrPermission):
+		return "", fmt.Errorf("%w; run the daemon as root", err)
+	default:
+		return "", fmt.Errorf("%s is damaged (%s); nothing was changed and tasks go on: "+
+			"restore it, or see \"A damaged or missing store\" in docs/reliability.md", path, err.Error())
+	}
+}
+
+func verify(path string, size int64) (instance string, err error) {
+	if size == 0 {
+		return "", errors.New("it is empty")
+	}
+	// bbolt panics on a bad page, and faults on one past the end of the file.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
+	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, PreLoadFreelist: true, Timeout: lockTimeout})
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+
+	err = db.View(func(tx *bolt.Tx) error {
+		if tx.Size() > size {
+			return errors.New("it is cut short")
+		}
+		if err := verifyFormat(tx); err != nil {
+			return err
+		}
+		instance = string(tx.Bucket(metaBucket).Get(instanceKey))
+		return errors.Join(verifyTasks(tx), verifyIndexes(tx), tx.Bucket(marksBucket).ForEach(func(_, data []byte) error {
+			return decode(data, new(schedule.Mark))
+		}))
+	})
+	return instance, err
+}
+
+func verifyFormat(tx *bolt.Tx) error {
+	if meta := tx.Bucket(metaBucket); meta != nil {
+		version, err := strconv.Atoi(string(meta.Get(formatKey)))
+		if err != nil || version < 1 {
+			return errors.New("it has no format version")
+		}
+		if version > format {
+			return newerError(version)
+		}
+	}
+	for _, name := range buckets {
+		if tx.Bucket(name) == nil {
+			return fmt.Errorf("its bucket %q is missing", name)
+		}
+	}
+	return nil
+}
+
+// verifyTasks sees that each record is whole, and that recovery will find it.
+func verifyTasks(tx *bolt.Tx) error {
+	return tx.Bucket(tasksBucket).ForEach(func(id, _ []byte) error {
+		record, err := get(tx, messages.TaskID(id))
+		switch {
+		case err != nil:
+			return err
+		case !bytes.Equal(id, []byte(record.ID)):
+			return fmt.Errorf("task %s is filed as %q", record.ID, id)
+		case !record.Facts.Settled() && tx.Bucket(unsettledBucket).Get(id) == nil:
+			return fmt.Errorf("task %s is missing from an index", record.ID)
+		}
+		return nil
+	})
+}
+
+// verifyIndexes sees that no record has vanished.
+func verifyIndexes(tx *bolt.Tx) error {
+	for _, index := range [][]byte{namesBucket, keysBucket, unsettledBucket, endedBucket} {
+		err := tx.Bucket(index).ForEach(func(_, id []byte) error {
+			if tx.Bucket(tasksBucket).Get(id) == nil {
+				return fmt.Errorf("the record of task %q is missing", id)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

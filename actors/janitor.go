@@ -1,0 +1,101 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
+)
+
+const (
+	collectInterval = 5 * time.Second
+	orphanInterval  = 30 * time.Second
+	// minKeep lets a client that is attached read the task's end and its last output.
+	minKeep = 10 * time.Second
+
+	// The disk is under pressure when less than both of these is free.
+	pressureShare = 0.05
+	pressureBytes = 2 << 30
+)
+
+// tidy collects ended tasks and destroys orphans, until ctx or the crew ends.
+func (n *Node) tidy(ctx context.Context, c *crew) {
+	ctx, cancel := context.WithCancel(ctx)
+	var chores sync.WaitGroup
+	every := func(interval time.Duration, name string, chore func() error) {
+		chores.Go(func() {
+			for ticks := time.Tick(interval); ; {
+				select {
+				case <-ctx.Done():
+					return
+				case <-ticks:
+				}
+				if err := chore(); err != nil && ctx.Err() == nil {
+					c.Log.Warn("could not "+name+"; will try again", "error", err)
+				}
+			}
+		})
+	}
+	every(collectInterval, "collect ended tasks", func() error { return n.collect(ctx, c, time.Now()) })
+	every(orphanInterval, "destroy orphans", func() error { return n.destroyOrphans(ctx, c, n.current) })
+
+	select {
+	case <-ctx.Done():
+	case <-c.system.Done():
+	}
+	cancel()
+	chores.Wait()
+}
+
+// collect removes ended tasks, oldest first.
+func (n *Node) collect(ctx context.Context, c *crew, now time.Time) error {
+	endings, err := n.store.Endings()
+	if err != nil {
+		return err
+	}
+	var removals errgroup.Group
+	removals.SetLimit(parallelism)
+	for i, ending := range endings {
+		age := now.Sub(ending.At)
+		if age < minKeep {
+			break
+		}
+		if age >= n.config.KeepFor || len(endings)-i > n.config.KeepCount {
+			removals.Go(func() error { return n.collectTask(ctx, c, ending.Task) })
+			continue
+		}
+		// One at a time, so that no more go than the disk needs.
+		if err = removals.Wait(); !n.diskIsTight() {
+			break
+		}
+		c.Log.Warn("collecting an ended task early, since the disk is nearly full", "task", ending.Task)
+		removals.Go(func() error { return n.collectTask(ctx, c, ending.Task) })
+	}
+	return errors.Join(err, removals.Wait())
+}
+
+func (n *Node) collectTask(ctx context.Context, c *crew, id messages.TaskID) error {
+	snapshot, err := n.look(ctx, c, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if err != nil || !ended(snapshot) {
+		return err
+	}
+	return c.supervisor.Forget(ctx, snapshot.Record)
+}
+
+func (n *Node) diskIsTight() bool {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(n.config.WorkDir, &disk); err != nil {
+		return false
+	}
+	free := float64(disk.Bavail)
+	return free < pressureShare*float64(disk.Blocks) && free*float64(disk.Bsize) < pressureBytes
+}

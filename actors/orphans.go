@@ -1,0 +1,89 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
+)
+
+// engineTimeout bounds what the node waits for outside a task's own steps.
+const engineTimeout = 30 * time.Second
+
+// destroyOrphans destroys this instance's containers and cgroups that no task
+// owns. It fails only if an orphan might still hold a GPU.
+func (n *Node) destroyOrphans(ctx context.Context, c *crew, owned func(context.Context, messages.AttemptID) (bool, error)) error {
+	listing, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	cgroups, err := n.isolator.Attempts(listing)
+	if err != nil {
+		return fmt.Errorf("list the tasks' cgroups: %w", err)
+	}
+	// Whatever runs has a cgroup, so an engine that is down hides no GPU.
+	containers, err := n.executor.Containers(listing)
+	if err != nil && ctx.Err() == nil {
+		c.Log.Warn("could not look for orphaned containers", "error", err)
+	}
+
+	var work errgroup.Group
+	work.SetLimit(parallelism)
+	seen := map[messages.AttemptID]bool{}
+	for _, attempt := range append(cgroups, containers...) {
+		if seen[attempt] {
+			continue
+		}
+		seen[attempt] = true
+		work.Go(func() error {
+			if known, err := owned(ctx, attempt); known || err != nil {
+				return err
+			}
+			return n.destroyOrphan(ctx, c, attempt)
+		})
+	}
+	return work.Wait()
+}
+
+func (n *Node) destroyOrphan(ctx context.Context, c *crew, attempt messages.AttemptID) error {
+	c.Log.Warn("destroying a container or cgroup that no task owns", "attempt", attempt.String())
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	if err := errors.Join(n.executor.Fence(ctx, attempt), c.Isolation.Revoke(ctx, attempt), c.Isolation.Drain(ctx, attempt)); err != nil {
+		return fmt.Errorf("destroy the orphan %s, which may hold GPUs: %w", attempt, err)
+	}
+	err := n.executor.RemoveContainer(ctx, attempt)
+	if err == nil {
+		err = c.Isolation.Destroy(ctx, attempt)
+	}
+	if err != nil {
+		c.Log.Warn("could not remove a dead orphan; will try again", "attempt", attempt.String(), "error", err)
+	}
+	return nil
+}
+
+// launched is the test of ownership while no task has an actor. What was made
+// for a launch that never reached its record is rolled back with the orphans.
+func (n *Node) launched(_ context.Context, attempt messages.AttemptID) (bool, error) {
+	record, err := n.store.Get(attempt.Task)
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && owns(record, attempt) && record.Facts.Attempt.Launched, err
+}
+
+// current is the test of ownership while tasks are being launched.
+func (n *Node) current(ctx context.Context, attempt messages.AttemptID) (bool, error) {
+	snapshot, err := n.look(ctx, n.crew.Load(), attempt.Task)
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && owns(snapshot.Record, attempt), err
+}
+
+func owns(record store.Record, attempt messages.AttemptID) bool {
+	return record.AttemptID() == attempt && !record.Facts.Attempt.Removed
+}

@@ -1,0 +1,130 @@
+package actors
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	maxSpecBytes = 256 << 10
+	maxGPUs      = 1024
+	// The lower limits are the engine's. The upper ones only keep sums from overflowing.
+	minCPUs, maxCPUs               = 0.01, 1e6
+	minMemoryBytes, maxMemoryBytes = 6 << 20, 1 << 50
+)
+
+var (
+	namePattern    = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,127}$`)
+	imageIDPattern = regexp.MustCompile(`^(sha256:)?[0-9a-f]{64}$`)
+)
+
+// checkSpec refuses what no node could run.
+func checkSpec(spec *berthv1.TaskSpec) error {
+	if size := proto.Size(spec); size > maxSpecBytes {
+		return fmt.Errorf("the task's description has %d bytes, and the limit is %d; pass large data in a mounted file", size, maxSpecBytes)
+	}
+	if name := spec.GetName(); name != "" && !namePattern.MatchString(name) {
+		return fmt.Errorf("the name %.140q is not allowed: use up to 128 letters, digits, '_', '.' and '-', beginning with a letter or digit", name)
+	}
+	return cmp.Or(checkImage(spec.GetImage()), checkGPUs(spec.GetGpus()), checkLimits(spec), checkProcess(spec),
+		checkMounts(spec.GetMounts()), checkRestart(spec))
+}
+
+func checkImage(image string) error {
+	if image == "" {
+		return errors.New("the task has no image; name one, such as busybox")
+	}
+	if _, err := reference.ParseNormalizedNamed(image); err != nil && !imageIDPattern.MatchString(image) {
+		return fmt.Errorf("%.300q is not an image's name (%.100s); write it as [REGISTRY/]NAME[:TAG]", image, err.Error())
+	}
+	return nil
+}
+
+func checkGPUs(want *berthv1.GpuRequest) error {
+	count := want.GetCount()
+	ways := len(slices.DeleteFunc([]bool{count != 0, want.GetAll(), len(want.GetDevices()) > 0}, func(set bool) bool { return !set }))
+	filtered := want.GetModel() != "" || want.GetMinMemoryBytes() != 0 || want.GetMigProfile() != ""
+	switch {
+	case count < 0 || count != math.Trunc(count) || math.IsInf(count, 0):
+		return fmt.Errorf("The 'gpus' resource must be an unsigned integer, not %g", count)
+	case count > maxGPUs || len(want.GetDevices()) > maxGPUs:
+		return fmt.Errorf("a task can ask for at most %d GPUs", maxGPUs)
+	case ways > 1:
+		return errors.New("ask for GPUs in one way: a count, all, or a list of devices")
+	case want.GetMinMemoryBytes() < 0:
+		return errors.New("the GPUs' least memory is negative; give a size such as 40g")
+	case filtered && ways == 0:
+		return errors.New("the task says what kind of GPU it wants but asks for none; add --gpus 1")
+	case want.GetMigProfile() != "" && len(want.GetDevices()) > 0:
+		return errors.New("ask for MIG instances by profile or by UUID, not both")
+	}
+	return nil
+}
+
+func checkLimits(spec *berthv1.TaskSpec) error {
+	if cpus := spec.GetCpus(); cpus != 0 && (cpus < minCPUs || cpus > maxCPUs || math.IsNaN(cpus)) {
+		return fmt.Errorf("%g cpus is out of range; give at least %g and at most what the node has", cpus, minCPUs)
+	}
+	if memory := spec.GetMemoryBytes(); memory != 0 && (memory < minMemoryBytes || memory > maxMemoryBytes) {
+		return fmt.Errorf("%d bytes of memory is out of range; give at least 6m and at most what the node has", memory)
+	}
+	return nil
+}
+
+func checkProcess(spec *berthv1.TaskSpec) error {
+	if dir := spec.GetWorkingDir(); dir != "" && !path.IsAbs(dir) {
+		return fmt.Errorf("the working folder %.300q is not an absolute path; begin it with /", dir)
+	}
+	if slices.ContainsFunc(spec.GetCommand(), hasNUL) || hasNUL(spec.GetWorkingDir()) || hasNUL(spec.GetNetwork()) {
+		return errors.New("the command, working folder or network contains a NUL byte; remove it")
+	}
+	for name, value := range spec.GetEnv() {
+		if name == "" || strings.Contains(name, "=") || hasNUL(name) || hasNUL(value) {
+			return fmt.Errorf("the variable %.140q is not allowed: it needs a name without '=', and no NUL byte", name)
+		}
+	}
+	return nil
+}
+
+func checkMounts(mounts []*berthv1.Mount) error {
+	targets := map[string]bool{}
+	for _, mount := range mounts {
+		source, target := mount.GetSource(), path.Clean(mount.GetTarget())
+		switch {
+		case !path.IsAbs(target) || target == "/" || hasNUL(target):
+			return fmt.Errorf("cannot mount at %.300q; give an absolute path other than /", mount.GetTarget())
+		case targets[target]:
+			return fmt.Errorf("two mounts are at %.300q; drop one", target)
+		case hasNUL(source) || source != "" && !path.IsAbs(source) && !namePattern.MatchString(source):
+			return fmt.Errorf("cannot mount %.300q; give an absolute path or a volume's name", source)
+		}
+		targets[target] = true
+	}
+	return nil
+}
+
+func checkRestart(spec *berthv1.TaskSpec) error {
+	mode, limit := cmp.Or(spec.GetRestart().GetMode(), berthv1.RestartNo), spec.GetRestart().GetMaxRestarts()
+	switch {
+	case !slices.Contains([]string{berthv1.RestartNo, berthv1.RestartOnFailure, berthv1.RestartAlways, berthv1.RestartUnlessStopped}, mode):
+		return fmt.Errorf("%.40q is not a restart policy; use no, on-failure[:N], always or unless-stopped", mode)
+	case limit < 0 || limit > 0 && mode != berthv1.RestartOnFailure:
+		return errors.New("only on-failure takes a number of restarts, and it can't be negative")
+	case mode != berthv1.RestartNo && spec.GetAutoRemove():
+		return errors.New("--rm and --restart conflict; drop one")
+	}
+	return nil
+}
+
+func hasNUL(text string) bool { return strings.ContainsRune(text, 0) }

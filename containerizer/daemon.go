@@ -1,0 +1,165 @@
+// Package containerizer is berth's daemon, put together.
+package containerizer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/api"
+	"github.com/berth/berth/containerizer/internal/telemetry"
+	"github.com/berth/berth/executor"
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/isolator"
+	"github.com/berth/berth/messages"
+)
+
+// Run serves until ctx ends. Tasks go on after it returns, and the next Run on
+// the same work folder takes them back.
+//
+// The daemon starts its own binary again as its executors and its NVML helper,
+// so main must first hand over to executor.Main or gpu.RunHelper when argv[0]
+// is executor.Name or gpu.HelperName.
+func Run(ctx context.Context, config Config) (err error) {
+	declared, err := config.check()
+	if err != nil {
+		return err
+	}
+	if config.WorkDir, err = filepath.Abs(config.WorkDir); err != nil {
+		return err
+	}
+	d := &assembly{Config: config}
+	defer func() { err = errors.Join(err, d.close()) }()
+	server, err := d.build(ctx, declared)
+	if err != nil {
+		return err
+	}
+	if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
+		config.Logger.Warn("could not tell systemd that the daemon is ready", "error", err)
+	}
+	return server.Serve(ctx)
+}
+
+func (c Config) check() (messages.Declared, error) {
+	var none messages.Declared
+	switch {
+	case c.WorkDir == "" || c.Socket == "":
+		return none, errors.New("--work-dir and --socket can't be empty; leave them out for the defaults")
+	case c.KeepFor < 0 || c.KeepCount < 0:
+		return none, errors.New("--keep-for and --keep-count can't be negative; 0 keeps an ended task for 10 s")
+	}
+	if err := messages.CheckRole(c.DefaultRole); err != nil {
+		return none, fmt.Errorf("--default-role: %w", err)
+	}
+	return messages.ParseDeclared(c.Resources, c.DefaultRole)
+}
+
+// An assembly is the daemon's parts, as far as they have been opened.
+type assembly struct {
+	Config
+	opened []io.Closer
+}
+
+func (d *assembly) close() (err error) {
+	for _, part := range slices.Backward(d.opened) {
+		err = errors.Join(err, part.Close())
+	}
+	return err
+}
+
+// build opens the parts in the order in which their mistakes should be
+// reported: the flags' before the engine is contacted.
+func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.Server, error) {
+	folder, err := claimWorkDir(d.WorkDir)
+	if err != nil {
+		return nil, err
+	}
+	d.opened = append(d.opened, folder)
+	if err := api.CheckSocket(d.Socket); err != nil {
+		return nil, err
+	}
+	instance, err := actors.Instance(d.WorkDir)
+	if err != nil {
+		return nil, err
+	}
+	exporter, err := telemetry.NewExporter(ctx, d.Version, d.Logger)
+	if err != nil {
+		return nil, err
+	}
+	d.opened = append(d.opened, exporter)
+
+	parts := actors.Config{
+		WorkDir: d.WorkDir, Instance: instance, Declared: declared, DefaultRole: d.DefaultRole,
+		KeepFor: d.KeepFor, KeepCount: d.KeepCount, Export: exporter.Export, Logger: d.Logger,
+	}
+	if err := d.openDrivers(ctx, &parts); err != nil {
+		return nil, err
+	}
+	node, err := actors.Start(ctx, parts)
+	if err != nil {
+		return nil, err
+	}
+	d.opened = append(d.opened, node)
+
+	engine := parts.Executor.Engine()
+	server, err := api.Listen(d.Socket, engine.SocketPath, api.Service{Node: node, Version: d.Version, Instance: instance}, d.Logger)
+	if err != nil {
+		return nil, err
+	}
+	folder.keep()
+	d.announce(parts)
+	return server, nil
+}
+
+func (d *assembly) openDrivers(ctx context.Context, parts *actors.Config) (err error) {
+	parts.Machine, err = gpu.Open(ctx, gpu.Config{
+		WorkDir: d.WorkDir, DriverRoot: d.DriverRoot, Simulate: d.SimulateGPUs,
+		Isolation: d.Isolation, Devices: d.GPUDevices, Declared: parts.Declared, Logger: d.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	d.opened = append(d.opened, parts.Machine)
+
+	parts.Executor, err = executor.Open(ctx, executor.Config{
+		WorkDir: d.WorkDir, DockerHost: d.DockerHost, Instance: parts.Instance, Logger: d.Logger,
+		// The isolator needs the engine's answers, so it comes later, but before any fork.
+		Shelter: func(ctx context.Context, attempt messages.AttemptID, pid int) error {
+			return parts.Isolator.Shelter(ctx, attempt, pid)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	d.opened = append(d.opened, parts.Executor)
+
+	engine := parts.Executor.Engine()
+	parts.Isolator, err = isolator.New(ctx, isolator.Config{
+		Root: d.CgroupsRoot, Instance: parts.Instance, CgroupDriver: engine.CgroupDriver,
+		Injection: d.GPUInjection, DriverRoot: d.DriverRoot, WorkDir: d.WorkDir, PluginEndpoint: d.PluginEndpoint,
+		EngineCDIDirs: engine.CDIDirs, EngineHasNvidiaRuntime: engine.HasNvidiaRuntime,
+		Machine: parts.Machine, Logger: d.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	d.opened = append(d.opened, parts.Isolator)
+	return nil
+}
+
+func (d *assembly) announce(parts actors.Config) {
+	inventory := parts.Machine.Inventory()
+	if inventory.Absent != "" {
+		d.Logger.Warn("there are no GPUs, so only tasks that need none will run", "cause", inventory.Absent)
+	}
+	cgroups, injection := parts.Isolator.Describe()
+	d.Logger.Info("serving", "socket", d.Socket, "version", d.Version, "instance", parts.Instance,
+		"gpus", len(inventory.GPUs), "simulated", d.SimulateGPUs != "",
+		"engine", parts.Executor.Engine().Version, "cgroups", cgroups, "injection", injection)
+}

@@ -1,0 +1,36 @@
+package api
+
+import (
+	"context"
+	"errors"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/actors"
+)
+
+var errStopping = errors.New("the daemon is stopping; try again")
+
+var codes = map[actors.Kind]connect.Code{
+	actors.Other:      connect.CodeInternal,
+	actors.Invalid:    connect.CodeInvalidArgument,
+	actors.NotFound:   connect.CodeNotFound,
+	actors.NameInUse:  connect.CodeAlreadyExists,
+	actors.NotNow:     connect.CodeFailedPrecondition,
+	actors.NoRoom:     connect.CodeResourceExhausted,
+	actors.Restarting: connect.CodeUnavailable,
+}
+
+// coded gives a node's error its Connect code.
+func coded(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(context.Cause(ctx), errStopping):
+		return connect.NewError(connect.CodeUnavailable, errStopping)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	default:
+		return connect.NewError(codes[actors.KindOf(err)], err)
+	}
+}

@@ -1,0 +1,88 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"go.opentelemetry.io/otel/propagation"
+
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	maxRequestBytes = 1 << 20
+	headerTimeout   = 30 * time.Second
+	// drainTimeout is how long a stopping daemon waits for clients to take their last answers.
+	drainTimeout = 2 * time.Second
+)
+
+// A Server is the API on its socket.
+type Server struct {
+	listener net.Listener
+	handler  http.Handler
+	log      *slog.Logger
+}
+
+// Listen opens the socket at path, to those who may use the socket at like.
+func Listen(path, like string, service Service, log *slog.Logger) (*Server, error) {
+	listener, err := listen(path, like)
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	mux.Handle(berthv1.NewBerthServiceHandler(handler{service},
+		connect.WithReadMaxBytes(maxRequestBytes),
+		connect.WithCompression("gzip", nil, nil), // It would only slow a local socket.
+		connect.WithCodec(jsonCodec{"json"}), connect.WithCodec(jsonCodec{"json; charset=utf-8"}),
+	))
+	return &Server{listener, mux, log}, nil
+}
+
+// Serve answers calls until ctx ends, and returns when none is in progress.
+func (s *Server) Serve(ctx context.Context) error {
+	calls, interrupt := context.WithCancelCause(context.WithoutCancel(ctx))
+	var serving sync.RWMutex
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			serving.RLock()
+			defer serving.RUnlock()
+			if _, known := r.Context().Value(callerKey{}).(actors.Caller); !known || calls.Err() != nil {
+				panic(http.ErrAbortHandler)
+			}
+			traced := propagation.TraceContext{}.Extract(r.Context(), propagation.HeaderCarrier(r.Header))
+			s.handler.ServeHTTP(w, r.WithContext(traced))
+		}),
+		BaseContext:       func(net.Listener) context.Context { return calls },
+		ConnContext:       withCaller,
+		ReadHeaderTimeout: headerTimeout,
+		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		Protocols:         new(http.Protocols),
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(s.listener) }()
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+
+	interrupt(errStopping)
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if server.Shutdown(draining) != nil {
+		err = errors.Join(err, server.Close())
+	}
+	serving.Lock()
+	defer serving.Unlock()
+	return err
+}
