@@ -1,7 +1,8 @@
 // Berth runs tasks in Docker containers, each on GPUs that no other task can open.
 //
 // One binary is the daemon and its command line. The daemon also starts it
-// again, under other names, as each task's executor and as its NVML helper.
+// again, under other names, as each task's executor and as its NVML helper, and
+// `berth doctor` runs it in a container.
 package main
 
 import (
@@ -10,6 +11,7 @@ import (
 	"runtime/debug"
 
 	"github.com/berth/berth/cmd/berth/internal/cli"
+	"github.com/berth/berth/containerizer"
 	"github.com/berth/berth/executor"
 	"github.com/berth/berth/gpu"
 )
@@ -23,6 +25,8 @@ func main() {
 		os.Exit(executor.Main())
 	case gpu.HelperName:
 		os.Exit(gpu.RunHelper())
+	case containerizer.ProbeName:
+		os.Exit(containerizer.RunProbe())
 	default:
 		os.Exit(cli.Main(buildVersion()))
 	}

@@ -81,7 +81,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	run := a.runCommand()
 	addGroup(root, "Tasks", run, a.psCommand(), a.logsCommand(), a.waitCommand(), a.stopCommand(),
 		a.killCommand(), a.rmCommand(), a.inspectCommand(), a.traceCommand())
-	addGroup(root, "The node", a.daemonCommand(), a.gpusCommand(), a.versionCommand())
+	addGroup(root, "The node", a.daemonCommand(), a.gpusCommand(), a.doctorCommand(), a.versionCommand())
 
 	cmd, err := root.ExecuteContextC(ctx)
 	var status exitStatus

@@ -111,6 +111,7 @@ func TestMistakesNameTheLineAndTheRemedy(t *testing.T) {
 		"socket: [a, b]":                 "give one value, not a list",
 		"socket:":                        "berth.yaml:1: socket has no value",
 		"resources:\n  gpus: 2":          "berth.yaml:1: resources needs a plain value",
+		"socket:\u00a0/a":                "berth.yaml:1: this has a no-break space",
 		"socket=/a":                      "berth.yaml:1: write each setting as",
 		"socket: /a\nisolation: [a":      "berth.yaml:2: this is not YAML",
 		"socket: /a\nwork-dir: /caf\xe9": "berth.yaml:2: this is not UTF-8",

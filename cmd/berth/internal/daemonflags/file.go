@@ -76,6 +76,9 @@ func readText(path string) ([]byte, error) {
 		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
 			return nil, fmt.Errorf("%s:%d: this is not UTF-8: save the file as UTF-8", path, i+1)
 		}
+		if code, _, _ := bytes.Cut(line, []byte("#")); bytes.ContainsRune(code, '\u00a0') {
+			return nil, fmt.Errorf("%s:%d: this has a no-break space, as text from a web page may: type a plain one", path, i+1)
+		}
 	}
 	return text, nil
 }

@@ -1,0 +1,125 @@
+package doctor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/gpu"
+)
+
+// ProbeName is the argv[0] under which this program runs in the trial's container.
+const ProbeName = "berth-probe"
+
+const (
+	smiLimit    = 30 * time.Second
+	revokeLimit = 20 * time.Second
+	probePause  = 20 * time.Millisecond
+)
+
+// A brief is the probe's one argument.
+type brief struct {
+	Granted, Control, Others []gpu.Node
+	// Driver is whether the container should have been given one.
+	Driver bool
+}
+
+// A sighting is what the probe found. It prints one at its start, and another
+// when its GPU has been revoked or it has given up waiting for that.
+type sighting struct {
+	// Missing and Allowed hold nodes' paths.
+	Missing, Allowed []string
+	NoSMI            bool
+	SMIFailure       string
+	Error            string
+}
+
+// RunProbe is the trial container's program, and returns its exit code.
+func RunProbe() int {
+	var b brief
+	if len(os.Args) != 2 || json.Unmarshal([]byte(os.Args[1]), &b) != nil {
+		fmt.Fprintln(os.Stderr, ProbeName, "is only for `berth doctor` to start")
+		return 2
+	}
+	output := json.NewEncoder(os.Stdout)
+
+	first := look(b.Granted, b.Control, b.Others)
+	for _, node := range slices.Concat(b.Granted, b.Control) {
+		var stat unix.Stat_t
+		if unix.Stat(node.Path, &stat) != nil || stat.Rdev != unix.Mkdev(node.Major, node.Minor) {
+			first.Missing = append(first.Missing, node.Path)
+		}
+	}
+	if b.Driver {
+		if err := runSMI(); errors.Is(err, exec.ErrNotFound) {
+			first.NoSMI = true
+		} else if err != nil {
+			first.SMIFailure = err.Error()
+		}
+	}
+	if output.Encode(first) != nil {
+		return 1
+	}
+
+	second := look(b.Granted)
+	for deadline := time.Now().Add(revokeLimit); len(second.Allowed) > 0 && time.Now().Before(deadline); second = look(b.Granted) {
+		time.Sleep(probePause)
+	}
+	if output.Encode(second) != nil {
+		return 1
+	}
+	return 0
+}
+
+func look(groups ...[]gpu.Node) sighting {
+	var s sighting
+	for _, node := range slices.Concat(groups...) {
+		switch err := tryAccess(node); {
+		case err == nil:
+			s.Allowed = append(s.Allowed, node.Path)
+		case !errors.Is(err, errDenied):
+			s.Error = fmt.Sprintf("try %s: %v", node.Path, err)
+		}
+	}
+	return s
+}
+
+var errDenied = errors.New("denied by the cgroup")
+
+// tryAccess makes a node of its own, as a task that wanted another's GPU would.
+// The cgroup judges access(2) as it does open(2), but the driver never hears of
+// it, so a GPU that is in use is left alone.
+func tryAccess(node gpu.Node) error {
+	path := filepath.Join("/dev", fmt.Sprintf("probe-%d-%d", node.Major, node.Minor))
+	if err := unix.Mknod(path, unix.S_IFCHR|0o600, int(unix.Mkdev(node.Major, node.Minor))); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("mknod: %w", err)
+	}
+	// Either right alone would be a way in.
+	read, write := unix.Access(path, unix.R_OK), unix.Access(path, unix.W_OK)
+	switch {
+	case read == nil, write == nil:
+		return nil
+	case errors.Is(read, unix.EPERM) && errors.Is(write, unix.EPERM):
+		return errDenied
+	}
+	return read
+}
+
+func runSMI() error {
+	ctx, cancel := context.WithTimeout(context.Background(), smiLimit)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, "nvidia-smi", "-L").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%w: %.300s", err, strings.Join(strings.Fields(string(output)), " "))
+	}
+	return nil
+}

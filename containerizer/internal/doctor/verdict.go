@@ -1,0 +1,66 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/gpu"
+)
+
+func injectionRemedy(way string) string {
+	switch {
+	case strings.HasPrefix(way, "toolkit"):
+		return "install NVIDIA's container toolkit and restart Docker, or use --gpu-injection native, which needs no toolkit"
+	case strings.HasPrefix(way, "plugin"):
+		return "see that nvidia-docker-plugin answers there, or drop --nvidia-docker-plugin-endpoint to use the native way"
+	}
+	return "see that `docker run` and `nvidia-smi` both work on this machine, and that --driver-root is where the driver is"
+}
+
+func judgeInjection(way string, b brief, seen sighting) Check {
+	switch {
+	case len(seen.Missing) > 0:
+		return Check{"injection", Failed, fmt.Sprintf("%s: the container lacked %s", way, strings.Join(seen.Missing, ", ")), injectionRemedy(way)}
+	case seen.SMIFailure != "":
+		return Check{"injection", Failed, fmt.Sprintf("%s: nvidia-smi failed in the container: %s", way, seen.SMIFailure), injectionRemedy(way)}
+	case seen.NoSMI:
+		return Check{"injection", Warning, way + ": the container had its devices, but no nvidia-smi with which to try the driver",
+			"install the driver's utilities, such as the nvidia-utils or nvidia-smi package"}
+	case b.Driver:
+		return Check{Name: "injection", Status: OK, Detail: way + ": nvidia-smi ran in a container"}
+	}
+	return Check{Name: "injection", Status: OK, Detail: way + ": a container had its devices"}
+}
+
+// judgeIsolation needs the revocation for its proof: Docker alone would deny the
+// other GPUs, but only berth's filter can take a granted one away.
+func judgeIsolation(granted gpu.GPU, b brief, before, after sighting) Check {
+	const remedy = "berth needs a kernel with the devices cgroup or CONFIG_CGROUP_BPF, and an engine whose runtime honours --cgroup-parent, as runc and crun do"
+	if failure := cmp.Or(before.Error, after.Error); failure != "" {
+		return Check{"isolation", Failed, "the trial container could not " + failure, "see that the engine lets containers make device nodes: userns-remap does not"}
+	}
+	for _, node := range slices.Concat(b.Granted, b.Control) {
+		if !slices.Contains(before.Allowed, node.Path) {
+			return Check{"isolation", Failed, "a container was denied its own " + node.Path, "see that no cgroup above --cgroups-root denies NVIDIA's devices"}
+		}
+	}
+	for _, node := range b.Others {
+		if slices.Contains(before.Allowed, node.Path) {
+			return Check{"isolation", Failed, "a container could open " + node.Path + ", which it was not granted", remedy}
+		}
+	}
+	if len(after.Allowed) > 0 {
+		return Check{"isolation", Failed, "a container could still open " + after.Allowed[0] + " after berth had revoked it", remedy}
+	}
+
+	name := fmt.Sprintf("GPU %d", granted.Index)
+	if granted.Simulated {
+		name = "simulated " + name
+	}
+	if len(b.Others) > 0 {
+		name += " and no other"
+	}
+	return Check{Name: "isolation", Status: OK, Detail: "the kernel allowed a container " + name + ", and none once berth had revoked it"}
+}
