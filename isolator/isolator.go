@@ -198,10 +198,12 @@ func (i *Isolator) Recover(ctx context.Context, attempt messages.AttemptID, gpus
 	return i.confine(ctx, inventory, attempt, gpus)
 }
 
-// Revoke denies the attempt every GPU, though not those that it has open: Drain
-// ends that. It makes the cgroup if there is none, as after a reboot, because a
-// `docker start` of the ended container would make one without a filter.
+// Revoke denies the attempt every GPU. The kernel checks only when a device is
+// opened, so a process may still hold one until Drain.
 func (i *Isolator) Revoke(ctx context.Context, attempt messages.AttemptID) error {
+	if !i.tree.Exists(attempt.String()) {
+		return nil
+	}
 	return i.confine(ctx, i.machine.Inventory(), attempt, nil)
 }
 

@@ -260,10 +260,13 @@ func TestRecoveryUnderABrokenDriverKeepsTheGrant(t *testing.T) {
 	})
 }
 
-func TestRevokeGuardsAnAttemptWhoseCgroupIsGone(t *testing.T) {
+func TestEndingAnAttemptThatWasNeverPreparedMakesNothing(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, r *rig) {
 		must(t, r.Revoke(t.Context(), r.attempt))
-		r.startContainer().wantOpen("nvidiactl")
+		must(t, r.Drain(t.Context(), r.attempt))
+		if made := r.folders(); len(made) > 0 {
+			t.Errorf("there are cgroups: %v", made)
+		}
 	})
 }
 
@@ -319,9 +322,6 @@ func TestDrainKillsAPausedContainerThatKeepsForking(t *testing.T) {
 
 func TestCloseSparesTasksAndDestroyCanBeRepeated(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, r *rig) {
-		must(t, r.Drain(t.Context(), r.attempt))
-		must(t, r.Destroy(t.Context(), r.attempt))
-
 		r.prepare(r.gpu(0))
 		must(t, r.Close())
 		r.restart()
