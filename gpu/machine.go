@@ -130,9 +130,7 @@ func (m *Machine) adopt(ctx context.Context, report hardware.Report) error {
 		m.memory.note(report.Cards)
 		m.remember()
 	}
-	if before := m.inventory.Swap(&inventory); before != nil && before.Broken != "" {
-		m.log.Info("the NVIDIA driver works again", "version", inventory.DriverVersion)
-	}
+	m.inventory.Store(&inventory)
 	return nil
 }
 
@@ -174,9 +172,7 @@ func (m *Machine) breakDown(cause error) {
 	if !m.selection.none() {
 		inventory.Absent, inventory.Broken = "", cause.Error()
 	}
-	if before := m.inventory.Swap(&inventory); inventory.Broken != "" && (before == nil || before.Broken != inventory.Broken) {
-		m.log.Warn("the NVIDIA driver cannot be used, so GPU tasks will wait", "cause", cause)
-	}
+	m.inventory.Store(&inventory)
 }
 
 func (m *Machine) remember() {
