@@ -21,7 +21,7 @@ func Reschedule(capacity schedule.Scalars, view schedule.View, records []store.R
 		switch attempt := record.Facts.Attempt; {
 		case attempt.Holds():
 			held = append(held, schedule.Holding{Claim: Claim(record), UUIDs: attempt.UUIDs()})
-		case attempt.Image.ID != "" && (attempt.Queued || attempt.Number == 1) && !attempt.Launched && !record.Facts.Doomed():
+		case record.Facts.InQueue():
 			queued = append(queued, Claim(record))
 		}
 	}

@@ -68,12 +68,10 @@ func (c *container) run(self kit.Self) {
 		stepped: stepped{answer: lifecycle.Answer{Serial: state.Serial}, handed: c.handed},
 	}
 	// A write is queued from here, so that an older record never lands on a newer.
-	switch state.Phase {
-	case lifecycle.Admitting:
+	if state.Phase == lifecycle.Admitting {
 		s.written = c.env.Store.Insert(c.record)
-	case lifecycle.AtGate, lifecycle.Releasing, lifecycle.Concluding:
+	} else if state.Phase.IsCheckpoint() {
 		s.written = c.env.Store.Update(c.record)
-	default:
 	}
 
 	c.cancelStep = self.Go(func(ctx context.Context) any {

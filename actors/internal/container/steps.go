@@ -30,9 +30,10 @@ type Executor interface {
 }
 
 func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
-	switch phase {
-	case lifecycle.Admitting, lifecycle.AtGate, lifecycle.Releasing, lifecycle.Concluding:
+	if s.written != nil {
 		return <-s.written
+	}
+	switch phase {
 	case lifecycle.BackingOff:
 		facts := s.record.Facts.Attempt
 		kit.Sleep(ctx, min(time.Until(facts.Due), facts.Previous.Pause)) // The clock may have been set back.

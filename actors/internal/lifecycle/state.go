@@ -50,6 +50,9 @@ var phaseNames = [...]string{
 
 func (p Phase) String() string { return phaseNames[p] }
 
+// IsCheckpoint reports whether the phase's step is to write the facts, and wait for that.
+func (p Phase) IsCheckpoint() bool { return p == AtGate || p == Releasing || p == Concluding }
+
 // State is all that Step knows of a task. Step copies before it changes
 // anything that a State points to, so states can be shared.
 type State struct {
@@ -140,6 +143,13 @@ func (a Attempt) UUIDs() []string {
 // Doomed reports whether anything has called for the attempt's destroy.
 func (f Facts) Doomed() bool {
 	return f.Stop != nil || f.Attempt.Failure != "" || f.Attempt.Rebooted || f.Attempt.Exit != nil
+}
+
+// InQueue reports whether a resumed task would go straight to the allocator.
+func (f Facts) InQueue() bool {
+	a := f.Attempt
+	pastPause := a.Number == 1 || a.Queued
+	return pastPause && a.Image.ID != "" && !a.Launched && a.Outcome == nil && !f.Doomed()
 }
 
 // Final returns the task's outcome, or nil if it has none yet or will restart.

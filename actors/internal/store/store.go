@@ -95,4 +95,10 @@ const lockTimeout = 2 * time.Second
 func (s *Store) Flush() { <-s.writer.enqueue(func(*bolt.Tx) error { return nil }) }
 
 // Close commits the pending writes. None may be asked for afterwards.
-func (s *Store) Close() error { return errors.Join(s.writer.stop(), s.db.Close()) }
+func (s *Store) Close() error {
+	// bbolt falls back on its older header if the newer is damaged. After two
+	// commits that change nothing, that loses nothing.
+	s.Flush()
+	s.Flush()
+	return errors.Join(s.writer.stop(), s.db.Close())
+}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/messages"
@@ -53,12 +55,22 @@ func verify(path string, size int64) (instance string, err error) {
 	}
 	// bbolt panics on a bad page, and faults on one past the end of the file.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%v", cause)
+			// A panic in Open leaves the file mapped, and so locked even once closed.
+			_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
+			_ = file.Close()
 		}
 	}()
-	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, PreLoadFreelist: true, Timeout: lockTimeout})
+	db, err := bolt.Open(path, 0o600, &bolt.Options{
+		ReadOnly: true, PreLoadFreelist: true, Timeout: lockTimeout,
+		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
+	})
 	if err != nil {
 		return "", err
 	}
@@ -72,9 +84,17 @@ func verify(path string, size int64) (instance string, err error) {
 			return err
 		}
 		instance = string(tx.Bucket(metaBucket).Get(instanceKey))
-		return errors.Join(verifyTasks(tx), verifyIndexes(tx), tx.Bucket(marksBucket).ForEach(func(_, data []byte) error {
+		err := cmp.Or(verifyTasks(tx), verifyIndexes(tx), tx.Bucket(marksBucket).ForEach(func(_, data []byte) error {
 			return decode(data, new(schedule.Mark))
 		}))
+		if err != nil {
+			return err
+		}
+		// Last, since it runs in a goroutine of its own, where a fault could not be caught.
+		for fault := range tx.Check() {
+			err = cmp.Or(err, fault)
+		}
+		return err
 	})
 	return instance, err
 }

@@ -1,0 +1,213 @@
+package lifecycle
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+var epoch = time.Unix(1e9, 0)
+
+// A driver answers each step with success, and notes the phases that it passes.
+type driver struct {
+	State
+	now    time.Time
+	passed []Phase
+	exit   *messages.Exit
+}
+
+func submit(policy Policy) *driver {
+	d := &driver{State: State{Facts: Facts{Policy: policy, BootID: "first", Attempt: Attempt{Number: 1}}}, now: epoch}
+	d.send(Submitted{})
+	return d
+}
+
+func (d *driver) send(event Event) Effects {
+	var effects Effects
+	if d.State, effects = Step(d.State, event); effects.Has(Run) {
+		d.passed = append(d.passed, d.Phase)
+	}
+	return effects
+}
+
+func (d *driver) answer(err string) Effects {
+	d.now = d.now.Add(time.Second)
+	answer := Answer{Serial: d.Serial, At: d.now, Err: err, Image: messages.Image{ID: "image"}, GPUs: []GPU{{UUID: "a"}}}
+	if d.exit != nil && (d.Phase == Running || d.Phase == Collecting) {
+		exit := *d.exit
+		exit.At, exit.Progress.StartedAt = d.now, d.now.Add(-time.Second)
+		answer.Exit = &exit
+	}
+	return d.send(answer)
+}
+
+func (d *driver) until(t *testing.T, phase Phase) *driver {
+	t.Helper()
+	for range 100 {
+		if d.Phase == phase {
+			return d
+		}
+		d.answer("")
+	}
+	t.Fatalf("never got to %s: %v", phase, d.passed)
+	return nil
+}
+
+func exiting(exit messages.Exit, policy Policy) *driver {
+	d := submit(policy)
+	d.exit = &exit
+	return d
+}
+
+func (d *driver) stop(grace time.Duration) Effects {
+	return d.send(Stop{At: d.now, Deadline: d.now.Add(grace)})
+}
+
+func (d *driver) resume(bootID string) {
+	d.State, d.passed = State{Facts: d.Facts}, nil
+	d.send(Resumed{BootID: bootID, At: d.now})
+}
+
+func TestATaskPassesEveryPhaseInOrder(t *testing.T) {
+	d := exiting(messages.Exit{}, Policy{}).until(t, Ended)
+	d.send(Forget{})
+	d.until(t, Gone)
+	want := []Phase{
+		Admitting, Pulling, Allocating, Isolating, PreparingLogs, Forking, AtGate, Starting, Running,
+		Fencing, Revoking, Draining, Releasing, Deallocating, Collecting, Concluding, Removing, Forgetting,
+	}
+	if !slices.Equal(d.passed, want) {
+		t.Errorf("passed %v, want %v", d.passed, want)
+	}
+}
+
+func TestAKillInAnyPhaseDeallocatesOnceAfterTheDrain(t *testing.T) {
+	for _, phase := range exiting(messages.Exit{}, Policy{}).until(t, Ended).passed {
+		t.Run(phase.String(), func(t *testing.T) {
+			d := exiting(messages.Exit{Code: 137}, Policy{}).until(t, phase)
+			if effects := d.stop(0); effects.Has(Run) || effects.Has(Cancel) != (phase > Admitting && phase <= Running) {
+				t.Errorf("the kill's effects are %03b: it must interrupt a launch's step, and wait for its answer", effects)
+			}
+			d.stop(0)
+			d.until(t, Ended)
+
+			released := slices.Index(d.passed, Deallocating)
+			if released < slices.Index(d.passed, Draining) || slices.Contains(d.passed[released+1:], Deallocating) {
+				t.Errorf("passed %v", d.passed)
+			}
+			if phase < Starting && slices.Contains(d.passed, Starting) {
+				t.Errorf("the gate was opened after the kill: %v", d.passed)
+			}
+			// A task that had exited by itself keeps its own outcome.
+			if want := phase <= Fencing; (d.Status() == berthv1.TaskKilled) != want {
+				t.Errorf("the task is %s", d.Status())
+			}
+		})
+	}
+}
+
+func TestAFailedLaunchStepEndsTheTaskAndFreesItsName(t *testing.T) {
+	for _, phase := range []Phase{Pulling, Allocating, Isolating, PreparingLogs, Forking, AtGate} {
+		d := submit(Policy{Restart: berthv1.RestartAlways}).until(t, phase)
+		d.answer("no luck")
+		d.until(t, Ended)
+		if got := *d.Final(); got.State != berthv1.TaskFailed || got.Code != 125 || got.Reason != "no luck" || d.HoldsName() || !d.Attempt.Removed {
+			t.Errorf("%s: %+v", phase, d.Facts)
+		}
+		if !slices.Contains(d.passed, Deallocating) || slices.Contains(d.passed, Starting) {
+			t.Errorf("%s: passed %v", phase, d.passed)
+		}
+	}
+}
+
+func TestAFailedDestroyStepIsRepeatedAndNeverSkipped(t *testing.T) {
+	for _, phase := range []Phase{Fencing, Revoking, Draining, Releasing, Deallocating, Concluding, Removing} {
+		d := exiting(messages.Exit{}, Policy{AutoRemove: true}).until(t, phase)
+		for try := 1; try <= 3; try++ {
+			if effects := d.answer("stuck"); !effects.Has(Run) || d.Phase != phase || d.Failures != try || d.Waiting != "stuck" {
+				t.Fatalf("%s, try %d: now %s after %d failures", phase, try, d.Phase, d.Failures)
+			}
+		}
+	}
+}
+
+func TestAnswersOfOtherStepsChangeNothing(t *testing.T) {
+	d := submit(Policy{}).until(t, Isolating)
+	for _, serial := range []int{d.Serial - 1, d.Serial + 1} {
+		if effects := d.send(Answer{Serial: serial, Err: "late"}); effects != 0 || d.Phase != Isolating || d.Doomed() {
+			t.Errorf("serial %d moved the task to %s", serial, d.Phase)
+		}
+	}
+}
+
+func TestAGracePeriodShrinksButNeverGrows(t *testing.T) {
+	d := submit(Policy{}).until(t, Running)
+	d.stop(time.Minute)
+	d.until(t, Stopping)
+	if effects := d.stop(time.Hour); effects != 0 {
+		t.Errorf("a longer grace had effects %03b", effects)
+	}
+	if effects := d.stop(0); !effects.Has(Cancel) {
+		t.Error("a kill did not interrupt the grace period")
+	}
+	if d.answer(""); d.Phase != Revoking {
+		t.Errorf("after the kill the task is %s", d.Phase)
+	}
+}
+
+func TestOnlyATaskThatTheKernelKilledIsOutOfMemory(t *testing.T) {
+	oom := messages.Exit{Code: 137, OutOfMemory: true}
+	if got := exiting(oom, Policy{}).until(t, Ended).Final(); !strings.Contains(got.Reason, "out of memory") {
+		t.Errorf("the reason is %q", got.Reason)
+	}
+	killed := exiting(oom, Policy{}).until(t, Running)
+	killed.stop(0)
+	for _, d := range []*driver{killed, exiting(messages.Exit{Code: 137}, Policy{})} {
+		if got := d.until(t, Ended).Final(); strings.Contains(got.Reason, "memory") {
+			t.Errorf("the reason is %q", got.Reason)
+		}
+	}
+}
+
+func TestRestartsBackOffAndStopAtTheirLimit(t *testing.T) {
+	d := exiting(messages.Exit{Code: 1}, Policy{Restart: berthv1.RestartOnFailure, MaxRestarts: 8})
+	var pauses []time.Duration
+	for range 8 {
+		pauses = append(pauses, d.until(t, Running).until(t, BackingOff).Attempt.Previous.Pause/time.Second)
+	}
+	if want := []time.Duration{1, 2, 4, 8, 16, 32, 60, 60}; !slices.Equal(pauses, want) {
+		t.Errorf("paused for %d seconds, want %d", pauses, want)
+	}
+	if d.until(t, Ended); d.Attempt.Number != 9 || d.Final().Code != 1 {
+		t.Errorf("ended at attempt %d with %+v", d.Attempt.Number, d.Final())
+	}
+	if d := exiting(messages.Exit{}, d.Policy).until(t, Ended); d.Attempt.Number != 1 {
+		t.Error("on-failure restarted a success")
+	}
+}
+
+func TestAfterAReboot(t *testing.T) {
+	for code, want := range map[int]string{255: "rebooted", 143: "rebooted", 3: ""} {
+		d := submit(Policy{}).until(t, Running)
+		d.resume("second")
+		d.exit = &messages.Exit{Code: code}
+		if got := d.until(t, Ended).Final(); got.State != berthv1.TaskFailed || got.Code != code || strings.Contains(got.Reason, "rebooted") != (want != "") {
+			t.Errorf("exit %d gave %+v", code, got)
+		}
+	}
+	for policy, returns := range map[string]bool{berthv1.RestartAlways: true, berthv1.RestartUnlessStopped: false} {
+		d := exiting(messages.Exit{}, Policy{Restart: policy}).until(t, Running)
+		d.stop(0)
+		d.until(t, Ended)
+		if d.resume("first"); d.Phase != Ended {
+			t.Errorf("%s: a stopped task came back with the daemon", policy)
+		}
+		if d.resume("second"); (d.Final() == nil) != returns {
+			t.Errorf("%s: after a reboot the stopped task is %s", policy, d.Status())
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package sim
+
+import (
+	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/schedule"
+	"github.com/berth/berth/actors/internal/store"
+)
+
+// An actor stands for a container actor: a state, a mailbox and a step in flight.
+type actor struct {
+	record store.Record
+	state  lifecycle.State
+	// mailbox is delivered in any order, and anything in sent may come again.
+	mailbox, sent []lifecycle.Event
+	job           *job
+}
+
+type job struct {
+	cancelled bool
+	// asked is set when a waiting step has made its request.
+	asked, reported bool
+}
+
+// A write is in the store's queue, and answers a step if it has a serial.
+type write struct {
+	task   *task
+	record *store.Record // nil deletes
+	insert bool
+	serial int
+}
+
+func (a *actor) ended() bool { return a.state.Phase > lifecycle.Concluding && a.state.Final() != nil }
+
+func (w *world) spawn(t *task, record store.Record, first lifecycle.Event) {
+	t.actor = &actor{record: record, state: lifecycle.State{Facts: record.Facts}}
+	w.apply(t, first)
+}
+
+func (w *world) apply(t *task, event lifecycle.Event) {
+	a := t.actor
+	var effects lifecycle.Effects
+	a.state, effects = w.step(a.state, event)
+	a.record.Facts = a.state.Facts
+	if w.logf != nil {
+		w.log("%s: %T%+v gives %s", a.record.AttemptID(), event, event, a.state.Phase)
+	}
+	record := a.record
+
+	if effects.Has(lifecycle.Cancel) && a.job != nil {
+		a.job.cancelled = true
+	}
+	if effects.Has(lifecycle.Run) {
+		if a.job != nil {
+			w.fail("%s has two steps in flight", t.id)
+		}
+		if phase := a.state.Phase; phase == lifecycle.Admitting || phase.IsCheckpoint() {
+			w.writes = append(w.writes, write{t, &record, phase == lifecycle.Admitting, a.state.Serial})
+		} else {
+			a.job = &job{}
+		}
+	}
+	if effects.Has(lifecycle.Save) {
+		w.writes = append(w.writes, write{task: t, record: &record})
+	}
+}
+
+func (w *world) deliver(t *task) {
+	a := t.actor
+	i := w.random.IntN(len(a.mailbox))
+	event := a.mailbox[i]
+	a.mailbox, a.sent = append(a.mailbox[:i], a.mailbox[i+1:]...), append(a.sent, event)
+	if answer, is := event.(lifecycle.Answer); is && a.state.Phase == lifecycle.Admitting && answer.Err == "" {
+		t.acknowledged = true
+	}
+	w.apply(t, event)
+}
+
+func (w *world) repeatAnswer(t *task) {
+	if t.actor != nil && len(t.actor.sent) > 0 {
+		w.cover("stale answer", t)
+		w.apply(t, pick(w, t.actor.sent))
+	}
+}
+
+// commit ends the oldest write. One that fails may have reached the disk all the same.
+func (w *world) commit() {
+	next := w.writes[0]
+	w.writes = w.writes[1:]
+	failed := w.mishap()
+	if lands := !failed || !next.insert && w.chance(2); lands && (next.insert || next.task.disk != nil) {
+		next.task.disk = next.record
+	}
+	switch a := next.task.actor; {
+	case a != nil && next.serial != 0:
+		a.mailbox = append(a.mailbox, w.answer(next.serial, failed))
+	case a != nil && failed:
+		record := a.record
+		w.writes = append(w.writes, write{task: next.task, record: &record})
+	}
+}
+
+func (w *world) answer(serial int, failed bool) lifecycle.Answer {
+	answer := lifecycle.Answer{Serial: serial, At: w.now}
+	if failed {
+		answer.Err = "injected"
+	}
+	return answer
+}
+
+// decide passes the scheduler's decisions to those who wait for them.
+func (w *world) decide(decisions []schedule.Decision) {
+	for _, decision := range decisions {
+		for _, t := range w.tasks {
+			a := t.actor
+			if a == nil || a.record.AttemptID() != decision.Attempt || a.state.Phase != lifecycle.Allocating || a.job == nil || !a.job.asked {
+				continue
+			}
+			// A time-out is not a "no": the grant stands, and nobody has heard of it.
+			answer := w.answer(a.state.Serial, decision.Err != nil || w.mishap())
+			for _, granted := range decision.GPUs {
+				answer.GPUs = append(answer.GPUs, lifecycle.GPU{UUID: granted.UUID})
+			}
+			a.job, a.mailbox = nil, append(a.mailbox, answer)
+		}
+	}
+}
+
+// crash loses the daemon's memory, and the writes that had not reached the disk.
+func (w *world) crash() {
+	w.log("crash")
+	w.cover("crash", w.tasks...)
+	w.writes = w.writes[:w.random.IntN(len(w.writes)+1)]
+	w.recover()
+}
+
+// panic loses the daemon's memory, once its writes are done.
+func (w *world) panic() {
+	w.log("panic")
+	w.cover("panic", w.tasks...)
+	w.recover()
+}
+
+func (w *world) reboot() {
+	w.log("reboot")
+	w.cover("reboot", w.tasks...)
+	w.boot++
+	for _, a := range w.attempts {
+		a.powerOff(w)
+	}
+	w.writes = w.writes[:w.random.IntN(len(w.writes)+1)]
+	w.recover()
+}
+
+func (w *world) recover() {
+	for _, t := range w.tasks {
+		t.actor = nil
+	}
+	for len(w.writes) > 0 {
+		w.commit()
+	}
+	for _, a := range w.attempts {
+		if a.executor == atGate {
+			a.executor = absent // Its pipe has closed.
+		}
+	}
+
+	var records []store.Record
+	for _, t := range w.tasks {
+		if t.disk != nil && !t.disk.Facts.Settled() {
+			records = append(records, *t.disk)
+		}
+	}
+	scheduler, err := container.Reschedule(capacity, w.view, records)
+	if err != nil {
+		w.fail("the store contradicts itself: %w", err)
+		return
+	}
+	w.scheduler = scheduler
+	for _, t := range w.tasks {
+		if t.disk == nil {
+			continue
+		}
+		// A settled task gets its actor only when it is removed, but must need nothing now.
+		w.spawn(t, *t.disk, lifecycle.Resumed{BootID: w.bootID(), At: w.now})
+		if t.disk.Facts.Settled() && t.actor.state.Phase != lifecycle.Ended {
+			w.fail("%s is settled, yet resumes as %s", t.id, t.actor.state.Phase)
+		}
+	}
+}

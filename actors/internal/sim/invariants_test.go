@@ -1,0 +1,94 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+func (w *world) check() {
+	w.checkExclusion()
+	w.checkLedger()
+	for _, t := range w.tasks {
+		if t.acknowledged && t.disk == nil && !t.removalAsked {
+			w.fail("%s was acknowledged, and is not on disk", t.id)
+		}
+		if t.actor != nil && t.actor.ended() && t.disk != nil {
+			w.checkOutcome(t)
+		}
+	}
+}
+
+// checkExclusion sees that whoever can reach a GPU is its owner in the ledger,
+// which has one owner for each. So no two can, and none is freed too soon.
+func (w *world) checkExclusion() {
+	for _, a := range w.attempts {
+		if !a.alive && !a.starting {
+			continue
+		}
+		for _, uuid := range slices.Concat(a.open, a.allowed) {
+			if owner, _ := w.scheduler.Owner(uuid); owner != a.id {
+				w.fail("%s can still open %s, which the ledger gives to %q", a.id, uuid, owner.Task)
+			}
+		}
+	}
+}
+
+// checkLedger sees that every allocated GPU has an owner who will give it back.
+func (w *world) checkLedger() {
+	for _, g := range w.view.Inventory.GPUs {
+		owner, held := w.scheduler.Owner(g.UUID)
+		if held && !slices.ContainsFunc(w.tasks, func(t *task) bool {
+			return t.actor != nil && t.actor.record.AttemptID() == owner && t.actor.state.Phase <= lifecycle.Deallocating
+		}) {
+			w.fail("%s has leaked to %s", g.UUID, owner)
+		}
+	}
+}
+
+// checkOutcome sees that an ending that a user can see is true, and on disk.
+func (w *world) checkOutcome(t *task) {
+	outcome, a := t.actor.state.Final(), w.attempt(t.actor.record.AttemptID())
+	if stored := t.disk.Facts.Final(); stored == nil || *stored != *outcome {
+		w.fail("%s shows %+v, and the disk has %+v", t.id, outcome, stored)
+	}
+	if outcome.State == berthv1.TaskKilled && !t.stopAsked {
+		w.fail("%s shows as killed, and nobody asked for that", t.id)
+	}
+	if outcome.State == berthv1.TaskFinished && (a.died == nil || a.died.Code != 0) {
+		w.fail("%s shows as finished, and ended with %+v", t.id, a.died)
+	}
+	if t.actor.state.Attempt.Exit != nil && a.died != nil && a.died.Code <= 1 && outcome.Code != a.died.Code {
+		w.fail("%s shows code %d, and exited with %d", t.id, outcome.Code, a.died.Code)
+	}
+}
+
+func (w *world) checkAllEnded() {
+	for _, t := range w.tasks {
+		if t.actor != nil && t.actor.state.Phase < lifecycle.Ended {
+			w.fail("%s is stuck %s", t.id, t.actor.state.Phase)
+		}
+	}
+	for _, status := range w.scheduler.GPUs() {
+		if status.State != berthv1.GpuFree {
+			w.fail("%s ends up %s", status.UUID, status.State)
+		}
+	}
+	if queue := w.scheduler.Explain(); len(queue) > 0 {
+		w.fail("the queue ends up with %v", queue)
+	}
+}
+
+func (w *world) checkNothingIsLeft() {
+	for _, t := range w.tasks {
+		if t.disk != nil {
+			w.fail("the record of %s is left over", t.id)
+		}
+	}
+	for _, a := range w.attempts {
+		if a.cgroup || a.container || a.token || a.alive || a.executor != absent {
+			w.fail("something of %s is left over: %+v", a.id, *a)
+		}
+	}
+}

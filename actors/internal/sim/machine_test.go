@@ -1,0 +1,104 @@
+package sim
+
+import (
+	"time"
+
+	"github.com/berth/berth/messages"
+)
+
+type executorState uint8
+
+const (
+	absent executorState = iota
+	atGate
+	working
+)
+
+// An attempt is what the kernel, the engine and the work folder have of one.
+type attempt struct {
+	id messages.AttemptID
+
+	cgroup  bool
+	allowed []string
+	// alive is a process in the cgroup. What it has open stays open through a revoke.
+	alive bool
+	open  []string
+
+	// token lets the engine accept a start, which is then in flight, and can't be recalled.
+	token, container, starting bool
+	preparedInBoot             int
+	runs                       int
+	startedAt                  time.Time
+	// died is the container's true ending, and exit the executor's record of it.
+	died, exit *messages.Exit
+
+	executor executorState
+}
+
+func (w *world) attempt(id messages.AttemptID) *attempt {
+	for _, a := range w.attempts {
+		if a.id == id {
+			return a
+		}
+	}
+	w.attempts = append(w.attempts, &attempt{id: id})
+	return w.attempts[len(w.attempts)-1]
+}
+
+func (a *attempt) busy() bool { return a.starting || a.alive || a.executor == working }
+
+// evolve is what happens with no daemon.
+func (w *world) evolve(a *attempt) {
+	switch {
+	case a.executor == working && w.mishap():
+		a.executor = absent
+	case a.starting:
+		if w.calm || w.chance(4) {
+			a.start(w)
+		}
+	case a.alive:
+		if w.calm || w.chance(12) {
+			a.die(w, w.random.IntN(2))
+		}
+	case a.died == nil && a.token && a.preparedInBoot == w.boot:
+		a.container, a.starting = true, true
+	default:
+		a.finish(w)
+	}
+}
+
+func (a *attempt) start(w *world) {
+	if a.runs++; a.runs > 1 {
+		w.fail("%s ran twice", a.id)
+	}
+	if !a.cgroup {
+		w.fail("%s started with no filter", a.id)
+	}
+	a.starting, a.alive, a.open, a.startedAt = false, true, a.allowed, w.now
+}
+
+func (a *attempt) die(w *world, code int) {
+	if a.alive {
+		a.alive, a.open = false, nil
+		a.died = &messages.Exit{Code: code, At: w.now, Progress: messages.Progress{StartedAt: a.startedAt}}
+	}
+}
+
+// finish is an executor's last work: it sees a start through, kills what that
+// brought up, and writes the exit record.
+func (a *attempt) finish(w *world) {
+	if a.starting {
+		a.start(w)
+		w.checkExclusion()
+	}
+	a.die(w, 137)
+	if a.exit = a.died; a.exit == nil {
+		a.exit = &messages.Exit{Code: 125, At: w.now}
+	}
+	a.executor = absent
+}
+
+func (a *attempt) powerOff(w *world) {
+	a.die(w, 255)
+	a.cgroup, a.allowed, a.starting, a.executor = false, nil, false, absent
+}

@@ -1,0 +1,121 @@
+package sim
+
+import (
+	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/messages"
+)
+
+// canWork reports whether a task's step in flight has anything to do just now.
+func (w *world) canWork(t *task) bool {
+	job, state := t.actor.job, t.actor.state
+	if job == nil || job.cancelled {
+		return job != nil
+	}
+	switch state.Phase {
+	case lifecycle.Allocating:
+		return !job.asked
+	case lifecycle.Running:
+		a := w.attempt(t.actor.record.AttemptID())
+		return a.exit != nil || a.executor == absent || a.runs > 0 && !job.reported
+	default:
+		return true
+	}
+}
+
+// work does a task's step, or the next part of it.
+func (w *world) work(t *task) {
+	actor, state := t.actor, t.actor.state
+	a := w.attempt(actor.record.AttemptID())
+	answer := w.answer(state.Serial, actor.job.cancelled && w.chance(2) || w.mishap())
+
+	switch state.Phase {
+	case lifecycle.Allocating:
+		if !actor.job.cancelled {
+			actor.job.asked, actor.mailbox = true, append(actor.mailbox, lifecycle.Report{Serial: state.Serial, Queued: true})
+			w.decide(w.scheduler.Allocate(container.Claim(actor.record)))
+			return
+		}
+		answer.Err = "cancelled"
+	case lifecycle.Running, lifecycle.Stopping:
+		over := actor.job.cancelled || state.Phase == lifecycle.Stopping && !w.now.Before(state.Stop.Deadline)
+		if !over && a.exit == nil {
+			w.watch(actor, a)
+			return
+		}
+		answer.Err, answer.Exit = "", a.exit
+		if a.exit == nil {
+			answer.Err = "cancelled"
+		}
+	case lifecycle.Starting:
+		answer.Err = ""
+		if a.executor == atGate {
+			a.executor = working
+		}
+	case lifecycle.Forgetting:
+		actor.job, w.writes = nil, append(w.writes, write{task: t, serial: state.Serial})
+		return
+	default:
+		// A step that fails may have had its effect first.
+		if answer.Err == "" || w.chance(2) {
+			w.perform(t, a, &answer)
+		}
+	}
+	actor.job, actor.mailbox = nil, append(actor.mailbox, answer)
+}
+
+func (w *world) watch(actor *actor, a *attempt) {
+	if a.executor == absent {
+		a.executor = working // An adopter.
+	}
+	if a.runs > 0 && !actor.job.reported {
+		actor.job.reported = true
+		actor.mailbox = append(actor.mailbox, lifecycle.Report{Serial: actor.state.Serial, Progress: &messages.Progress{StartedAt: a.startedAt}})
+	}
+}
+
+func (w *world) perform(t *task, a *attempt, answer *lifecycle.Answer) {
+	switch facts := t.actor.state.Attempt; t.actor.state.Phase {
+	case lifecycle.Pulling:
+		answer.Image.ID = "image"
+	case lifecycle.Isolating:
+		a.cgroup, a.allowed = true, facts.UUIDs()
+	case lifecycle.PreparingLogs:
+		a.token, a.preparedInBoot = true, w.boot
+	case lifecycle.Forking:
+		if answer.Err == "" {
+			a.executor = atGate
+		}
+	case lifecycle.Fencing:
+		if a.token = false; a.executor == atGate {
+			a.executor = absent
+		}
+	case lifecycle.Revoking:
+		a.cgroup, a.allowed = true, nil
+	case lifecycle.Draining:
+		if a.alive && !t.stopAsked && a.exit == nil && facts.Failure == "" {
+			w.fail("%s was killed, and nobody asked for that", a.id)
+		}
+		a.die(w, 137)
+	case lifecycle.Deallocating:
+		for _, victim := range w.victims(a.id, facts.UUIDs()) {
+			if victim != a.id {
+				w.fail("%s released twice, and freed the GPUs of %s", a.id, victim)
+			}
+		}
+		decisions, err := w.scheduler.Release(a.id, w.now)
+		if err != nil {
+			w.fail("release: %w", err)
+		}
+		w.decide(decisions)
+	case lifecycle.Collecting:
+		if answer.Err == "" {
+			a.finish(w)
+			answer.Exit = a.exit
+		}
+	case lifecycle.Removing:
+		a.finish(w)
+		a.container, a.cgroup, a.allowed = false, false, nil
+	default:
+	}
+}

@@ -1,0 +1,237 @@
+package sim
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/schedule"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	gpuCount    = 4
+	taskCount   = 6
+	stormyMoves = 400
+	calmMoves   = 20000
+)
+
+var capacity = schedule.Scalars{MilliCPUs: 4000}
+
+// A world is one schedule's machine. It has slices where order matters, so
+// that a seed always plays the same way.
+type world struct {
+	seed   uint64
+	random *rand.Rand
+	now    time.Time
+	moves  int
+	// calm turns the faults off, so that everything can come to its end.
+	calm    bool
+	logf    func(string, ...any)
+	covered map[situation]bool
+	broken  error
+
+	// These are replaced to plant a bug.
+	step    func(lifecycle.State, lifecycle.Event) (lifecycle.State, lifecycle.Effects)
+	victims func(messages.AttemptID, []string) []messages.AttemptID
+
+	// What a crash spares.
+	view     schedule.View
+	boot     int
+	tasks    []*task
+	attempts []*attempt
+
+	// What it loses, beside each task's actor.
+	scheduler *schedule.Scheduler
+	writes    []write
+}
+
+type situation struct {
+	what  string
+	phase lifecycle.Phase
+}
+
+// A task is its record on disk, its actor if it has one, and what its user was told.
+type task struct {
+	id    messages.TaskID
+	disk  *store.Record
+	actor *actor
+
+	acknowledged, stopAsked, removalAsked bool
+}
+
+func newWorld(seed uint64) *world {
+	w := &world{
+		seed: seed, random: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0),
+		covered: map[situation]bool{}, step: lifecycle.Step,
+		victims: func(attempt messages.AttemptID, _ []string) []messages.AttemptID {
+			return []messages.AttemptID{attempt}
+		},
+	}
+	for i := range gpuCount {
+		w.view.Inventory.GPUs = append(w.view.Inventory.GPUs, gpu.GPU{UUID: "GPU-" + strconv.Itoa(i), Index: i, Minor: i})
+	}
+	w.recover()
+	return w
+}
+
+// play runs a storm of random moves, then lets the world settle and removes every task.
+func (w *world) play() error {
+	for ; w.moves < stormyMoves && w.broken == nil; w.moves++ {
+		w.storm()
+		w.check()
+	}
+	w.calm, w.view.Marks = true, nil
+	w.decide(w.scheduler.Observe(w.view, w.now))
+	for _, t := range w.tasks {
+		if t.disk != nil && t.disk.Facts.Policy.Restart != "" || t.actor != nil && t.actor.state.Policy.Restart != "" {
+			w.stop(t)
+		}
+	}
+	w.settle()
+	w.checkAllEnded()
+	for _, t := range w.tasks {
+		w.remove(t)
+	}
+	w.settle()
+	w.checkNothingIsLeft()
+	if w.broken != nil {
+		return fmt.Errorf("BERTH_SEED=%d, move %d: %w", w.seed, w.moves, w.broken)
+	}
+	return nil
+}
+
+func (w *world) storm() {
+	w.now = w.now.Add(time.Duration(1+w.random.IntN(200)) * time.Millisecond)
+	switch roll := w.random.IntN(1000); {
+	case roll < 40 || len(w.tasks) == 0:
+		w.submit()
+	case roll < 55:
+		w.stop(pick(w, w.tasks))
+	case roll < 65:
+		w.remove(pick(w, w.tasks))
+	case roll < 75:
+		w.crash()
+	case roll < 80:
+		w.panic()
+	case roll < 83:
+		w.reboot()
+	case roll < 90:
+		w.drainOrUndrain()
+	case roll < 120:
+		w.repeatAnswer(pick(w, w.tasks))
+	default:
+		w.advance()
+	}
+}
+
+func (w *world) settle() {
+	for limit := w.moves + calmMoves; w.broken == nil; w.moves++ {
+		if w.now = w.now.Add(time.Second); !w.advance() {
+			return
+		}
+		if w.check(); w.moves > limit {
+			w.fail("the world never settles")
+		}
+	}
+}
+
+// advance lets one thing happen that is waiting to, and reports whether there was any.
+func (w *world) advance() bool {
+	var ready []func()
+	if len(w.writes) > 0 {
+		ready = append(ready, w.commit, w.commit)
+	}
+	for _, t := range w.tasks {
+		if t.actor != nil && len(t.actor.mailbox) > 0 {
+			ready = append(ready, func() { w.deliver(t) })
+		}
+		if t.actor != nil && w.canWork(t) {
+			ready = append(ready, func() { w.work(t) })
+		}
+	}
+	for _, a := range w.attempts {
+		if a.busy() {
+			ready = append(ready, func() { w.evolve(a) })
+		}
+	}
+	if len(ready) > 0 {
+		pick(w, ready)()
+	}
+	return len(ready) > 0
+}
+
+func (w *world) submit() {
+	if len(w.tasks) == taskCount {
+		return
+	}
+	spec := &berthv1.TaskSpec{
+		Gpus: &berthv1.GpuRequest{Count: float64(w.random.IntN(gpuCount))}, Cpus: float64(w.random.IntN(3)), NoWait: w.chance(8),
+	}
+	if w.chance(5) {
+		spec.Gpus = &berthv1.GpuRequest{Devices: []string{strconv.Itoa(w.random.IntN(gpuCount))}}
+	}
+	policy := pick(w, []lifecycle.Policy{
+		{}, {}, {AutoRemove: true}, {Restart: berthv1.RestartOnFailure, MaxRestarts: 2},
+		{Restart: berthv1.RestartAlways}, {Restart: berthv1.RestartUnlessStopped},
+	})
+	t := &task{id: messages.TaskID("task" + strconv.Itoa(len(w.tasks)))}
+	w.tasks = append(w.tasks, t)
+	w.spawn(t, store.Record{
+		ID: t.id, Spec: store.Spec{TaskSpec: spec},
+		Facts: lifecycle.Facts{Policy: policy, BootID: w.bootID(), Attempt: lifecycle.Attempt{Number: 1, Due: w.now}},
+	}, lifecycle.Submitted{})
+}
+
+func (w *world) stop(t *task) {
+	if t.actor != nil {
+		t.stopAsked = true
+		w.cover("stop", t)
+		w.apply(t, lifecycle.Stop{At: w.now, Deadline: w.now.Add(time.Duration(w.random.IntN(3)) * time.Second)})
+	}
+}
+
+func (w *world) remove(t *task) {
+	if t.actor != nil && t.actor.ended() {
+		t.removalAsked = true
+		w.apply(t, lifecycle.Forget{})
+	}
+}
+
+func (w *world) drainOrUndrain() {
+	w.view.Marks = map[string]schedule.Mark{pick(w, w.view.Inventory.GPUs).UUID: {Drained: w.chance(2)}}
+	w.decide(w.scheduler.Observe(w.view, w.now))
+}
+
+func (w *world) bootID() string { return strconv.Itoa(w.boot) }
+
+func (w *world) chance(oneIn int) bool { return w.random.IntN(oneIn) == 0 }
+
+func (w *world) mishap() bool { return !w.calm && w.chance(25) }
+
+func (w *world) cover(what string, tasks ...*task) {
+	for _, t := range tasks {
+		if t.actor != nil {
+			w.covered[situation{what, t.actor.state.Phase}] = true
+		}
+	}
+}
+
+func (w *world) fail(format string, args ...any) {
+	if w.broken == nil {
+		w.broken = fmt.Errorf(format, args...)
+	}
+}
+
+func (w *world) log(format string, args ...any) {
+	if w.logf != nil {
+		w.logf(strconv.Itoa(w.moves)+": "+format, args...)
+	}
+}
+
+func pick[T any](w *world, from []T) T { return from[w.random.IntN(len(from))] }
