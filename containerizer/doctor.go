@@ -6,7 +6,6 @@ import (
 	"github.com/berth/berth/containerizer/internal/doctor"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/isolator"
-	"github.com/berth/berth/messages"
 )
 
 // A Check is one of Doctor's findings.
@@ -28,7 +27,7 @@ func (c Check) Failed() bool {
 // reports each check as soon as it is done. It disturbs no running daemon. It
 // returns an error only for a configuration that it cannot read.
 func Doctor(ctx context.Context, config Config, report func(Check)) error {
-	declared, err := messages.ParseDeclared(config.Resources, config.DefaultRole)
+	declared, err := config.check()
 	if err != nil {
 		return err
 	}

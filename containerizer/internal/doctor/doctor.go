@@ -42,6 +42,10 @@ func Run(ctx context.Context, config Config, report func(Check)) {
 	report(checkDriver(config.GPU))
 	inventory, surveyErr := gpu.Survey(ctx, config.GPU)
 	report(checkNVML(config.GPU, inventory, surveyErr))
+	if os.Geteuid() != 0 {
+		report(Check{"root", Failed, "the other checks make cgroups and device nodes, which only root can", "run this again with sudo"})
+		return
+	}
 
 	t, err := newTrial(config)
 	if err != nil {
@@ -50,23 +54,14 @@ func Run(ctx context.Context, config Config, report func(Check)) {
 	}
 	engineErr := t.connect(ctx)
 	report(checkEngine(t.runtime, engineErr))
-	switch {
-	case engineErr != nil:
-		skip(report, "needs the engine", "cgroups", "injection", "isolation")
-	case os.Geteuid() != 0:
-		report(Check{"cgroups", Failed, "only root can make cgroups and device nodes", "run this with sudo, and the daemon as root"})
-		skip(report, "needs root", "injection", "isolation")
-	default:
+	if engineErr != nil {
+		skip(report, "needs the engine", "cgroups", "injection", "isolation", "bypass")
+	} else {
 		t.run(ctx, inventory, report)
+		report(checkBypass(ctx, t.runtime.Engine().SocketPath))
 	}
 	if err := t.close(ctx); err != nil {
 		report(Check{"clean-up", Failed, err.Error(), fmt.Sprintf("remove the container, image and cgroups with %s in their names or labels", t.instance)})
-	}
-
-	if engineErr != nil {
-		skip(report, "needs the engine", "bypass")
-	} else {
-		report(checkBypass(ctx, t.runtime.Engine().SocketPath))
 	}
 	report(checkDaemon(ctx, config))
 }

@@ -67,12 +67,14 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Run tasks in Docker containers, each on GPUs that no other task can open",
+		Version:       a.version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Args:          subcommandsOnly,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	root.PersistentFlags().StringVarP(&a.host, "host", "H", "", "the daemon's `URL` (default $BERTH_HOST, or "+client.DefaultHost+")")
+	root.Flags().Bool("version", false, "print this program's version")
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)

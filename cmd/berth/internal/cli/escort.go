@@ -191,15 +191,13 @@ func (e *escort) leave(cause syscall.Signal) error {
 }
 
 func (e *escort) showProgress() {
-	text := e.task.GetReason()
-	switch e.task.GetState() {
-	case berthv1.TaskPulling, berthv1.TaskQueued, berthv1.TaskStarting:
-	default:
-		text = ""
+	state, text := e.task.GetState(), ""
+	waiting := state == berthv1.TaskPulling || state == berthv1.TaskQueued || state == berthv1.TaskStarting
+	// Scripts often capture both of `run -d`'s outputs, and expect just the id.
+	if waiting && e.interrupts == 0 && (!e.detach || e.status.InPlace()) {
+		text = e.task.GetReason()
 	}
-	if !e.detach || e.status.InPlace() {
-		e.status.Progress(e.task.GetState(), text)
-	}
+	e.status.Progress(state, text)
 }
 
 func (e *escort) done() bool {
@@ -238,7 +236,7 @@ func (e *escort) conclude() error {
 	case failedToStart:
 		e.status.Notice(reason)
 	case reason != "":
-		e.status.Notice(fmt.Sprintf("task %s %s: %s", task.GetId(), task.GetState(), reason))
+		e.status.Notice(fmt.Sprintf("task %s: %s", task.GetId(), reason))
 	}
 	return exitStatus(task.GetExitCode())
 }

@@ -53,7 +53,7 @@ func TestRunSaysWhatItWaitsForAndWhyItEnded(t *testing.T) {
 	p := d.berth(t, "run image")
 	p.stderr.await(t, "waiting")
 	d.become(ended(berthv1.TaskFailed, 137, "out of\x1b memory"))
-	p.expect(t, 137, "", "waiting for 2 GPUs", `failed: out of\x1b memory`)
+	p.expect(t, 137, "", "waiting for 2 GPUs", taskID+`: out of\x1b memory`)
 }
 
 func TestGapsInTheLogAreReportedOnStderr(t *testing.T) {
@@ -85,7 +85,7 @@ func TestCtrlCStopsAndASecondKills(t *testing.T) {
 	p.signal(os.Interrupt)
 	d.awaitCalls(t, "launch", "stop 10s", "stop 0s")
 	d.become(ended(berthv1.TaskKilled, 137, "by request"), stdout("last words\n"))
-	p.expect(t, 137, "up\nlast words\n", "stopping", "killing", "killed: by request")
+	p.expect(t, 137, "up\nlast words\n", "stopping", "killing", "by request")
 }
 
 func TestCtrlCDuringTheLaunchCallStillStopsTheTask(t *testing.T) {

@@ -17,14 +17,18 @@ func (a *app) traceCommand() *cobra.Command {
 		Short: "Draw the steps of a task's launch and destroy",
 		Args:  oneTask,
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-			trace, err := daemon.Trace(ctx, args[0])
+			task, err := daemon.Task(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			trace, err := daemon.Trace(ctx, task.GetId())
 			switch {
 			case err != nil:
 				return err
 			case asJSON:
 				return render.JSON(a.stdout, render.Array(trace.GetSpans()))
 			}
-			return a.print(render.Waterfall(trace, time.Now()))
+			return a.print(render.Waterfall(trace, task.GetGpus(), time.Now()))
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the spans as a JSON array")

@@ -87,16 +87,18 @@ func TestWaterfallKeepsALaunchReadableAfterALongRun(t *testing.T) {
 		{Name: "deallocate", Id: "5", ParentId: "4", Start: at(day + 100)},
 		{Name: "destroy", Id: "4", ParentId: "1", Start: at(day)},
 		{Name: "docker.start", Id: "3", ParentId: "1", Start: at(160), End: at(320), Error: "no such\nfile"},
-		{Name: "allocate", Id: "2", ParentId: "1", Start: at(0), End: at(1), Attributes: map[string]string{"berth.gpus": "0,2", "other": "x"}},
+		{Name: "allocate", Id: "2", ParentId: "1", Start: at(0), End: at(1), Attributes: map[string]string{"berth.gpu.indexes": "2"}},
 		{Name: "launch", Id: "1", ParentId: "the caller", Start: at(0), End: at(320)},
-	}}, at(day+200).AsTime()), `
+	}}, []*berthv1.Gpu{{Index: 2, Model: "A100", Uuid: "GPU-a", Simulated: true}}, at(day+200).AsTime()), `
 trace abc
 STEP            AT     TOOK
 launch          0.0ms  320ms  ████████████████████████████████
-  allocate      0.0ms  1.0ms  █·······························  gpus=0,2
+  allocate      0.0ms  1.0ms  █·······························  GPU 2
   docker.start  160ms  160ms  ················xxxxxxxxxxxxxxxx  FAILED: no such\nfile
 destroy         1d00h  200ms  ████████████████████████████████  under way
   deallocate    1d00h  100ms  ················████████████████  under way
+
+GPU 2  A100 (simulated)  GPU-a
 `)
 }
 

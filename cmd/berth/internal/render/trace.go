@@ -2,7 +2,6 @@ package render
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -18,8 +17,8 @@ const (
 )
 
 // Waterfall draws a trace: each step under its parent, with its start, its
-// length, a bar, its GPUs and any failure.
-func Waterfall(trace *berthv1.GetTraceResponse, now time.Time) string {
+// length, a bar, its GPUs and any failure. Below it, gpus are named in full.
+func Waterfall(trace *berthv1.GetTraceResponse, gpus []*berthv1.Gpu, now time.Time) string {
 	spans := slices.SortedStableFunc(slices.Values(trace.GetSpans()), func(a, b *berthv1.Span) int {
 		return a.GetStart().AsTime().Compare(b.GetStart().AsTime())
 	})
@@ -46,7 +45,18 @@ func Waterfall(trace *berthv1.GetTraceResponse, now time.Time) string {
 	for _, phase := range phases {
 		rows = append(rows, w.rows(w.flatten(phase, 0))...)
 	}
-	return heading + table(rows)
+	return heading + table(rows) + gpuLegend(gpus)
+}
+
+func gpuLegend(gpus []*berthv1.Gpu) string {
+	if len(gpus) == 0 {
+		return ""
+	}
+	rows := make([][]string, len(gpus))
+	for i, gpu := range gpus {
+		rows[i] = []string{fmt.Sprint("GPU ", gpu.GetIndex()), model(gpu), gpu.GetUuid()}
+	}
+	return "\n" + table(rows)
 }
 
 type waterfall struct {
@@ -102,16 +112,14 @@ func (w waterfall) rows(steps []step) [][]string {
 
 func remarks(span *berthv1.Span) string {
 	var parts []string
+	if indexes := span.GetAttributes()["berth.gpu.indexes"]; indexes != "" {
+		parts = append(parts, "GPU "+indexes)
+	}
 	if span.GetError() != "" {
 		parts = append(parts, "FAILED: "+span.GetError())
 	}
 	if span.GetEnd() == nil {
 		parts = append(parts, "under way")
-	}
-	for _, key := range slices.Sorted(maps.Keys(span.GetAttributes())) {
-		if value := span.GetAttributes()[key]; strings.Contains(key, "gpu") && value != "" {
-			parts = append(parts, fmt.Sprintf("%s=%s", strings.TrimPrefix(key, "berth."), value))
-		}
 	}
 	return strings.Join(parts, "  ")
 }
