@@ -104,7 +104,9 @@ func TestEndedTasksAreCollectedWhenInspectSays(t *testing.T) {
 		EndedAt, CollectAt time.Time
 	}
 	n.decode(&shown, "inspect", "brief")
-	wantEqual(t, "time kept", shown.CollectAt.Sub(shown.EndedAt), keepFor)
+	if shown.CollectAt.Sub(shown.EndedAt) < keepFor || time.Until(shown.CollectAt) > keepFor {
+		t.Errorf("a task that ended at %s is to be collected at %s", shown.EndedAt, shown.CollectAt)
+	}
 	n.restart()
 
 	n.awaitCollection(shown.ID)

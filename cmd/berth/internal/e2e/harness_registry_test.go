@@ -15,14 +15,15 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/berth/berth/executor/enginetest"
 )
 
 const manifestType = "application/vnd.docker.distribution.manifest.v2+json"
 
-// A slowRegistry serves one image, and stops halfway through its layer until it
-// is told how to go on. The image has only sh.
+// A slowRegistry serves one image, and slows to a trickle halfway through its
+// layer until it is told how to go on. The image has only sh.
 type slowRegistry struct {
 	image string
 	// pulls counts the requests for the image's tag, by the method that begins a pull.
@@ -31,12 +32,12 @@ type slowRegistry struct {
 	abandoned chan struct{}
 
 	manifest, config, layer []byte
-	secondHalf              chan []byte
+	ending                  chan []byte
 }
 
 func startSlowRegistry(t testing.TB, engine *enginetest.Engine) *slowRegistry {
 	t.Helper()
-	r := &slowRegistry{abandoned: make(chan struct{}), secondHalf: make(chan []byte, 1)}
+	r := &slowRegistry{abandoned: make(chan struct{}), ending: make(chan []byte, 1)}
 	archive := uniqueLayer(t)
 	var compressed bytes.Buffer
 	w, _ := gzip.NewWriterLevel(&compressed, gzip.NoCompression)
@@ -80,8 +81,8 @@ func uniqueLayer(t testing.TB) []byte {
 
 func digest(content []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(content)) }
 
-func (r *slowRegistry) finish()  { r.secondHalf <- r.layer[len(r.layer)/2:] }
-func (r *slowRegistry) corrupt() { r.secondHalf <- make([]byte, len(r.layer)-len(r.layer)/2) }
+func (r *slowRegistry) finish()  { r.ending <- r.layer }
+func (r *slowRegistry) corrupt() { r.ending <- make([]byte, len(r.layer)) }
 
 func (r *slowRegistry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	serve := func(content []byte) {
@@ -100,18 +101,28 @@ func (r *slowRegistry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	case digest(r.config):
 		serve(r.config)
 	case digest(r.layer):
-		w.Header().Set("Content-Length", strconv.Itoa(len(r.layer)))
-		_, _ = w.Write(r.layer[:len(r.layer)/2])
-		_ = http.NewResponseController(w).Flush()
-		select {
-		case rest := <-r.secondHalf:
-			_, _ = w.Write(rest)
-		case <-request.Context().Done():
-			close(r.abandoned)
-		}
+		r.serveLayer(w, request)
 	default:
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusNotFound)
 		fmt.Fprint(w, `{"errors":[{"code":"MANIFEST_UNKNOWN","message":"manifest unknown"}]}`)
+	}
+}
+
+func (r *slowRegistry) serveLayer(w http.ResponseWriter, request *http.Request) {
+	w.Header().Set("Content-Length", strconv.Itoa(len(r.layer)))
+	// The engine notices that a pull was cancelled only when a read returns.
+	for sent, next := 0, len(r.layer)/2; ; sent, next = next, next+1 {
+		_, _ = w.Write(r.layer[sent:next])
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case content := <-r.ending:
+			_, _ = w.Write(content[next:])
+			return
+		case <-request.Context().Done():
+			close(r.abandoned)
+			return
+		case <-time.After(pollInterval):
+		}
 	}
 }

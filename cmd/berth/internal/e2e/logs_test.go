@@ -25,6 +25,9 @@ func TestLogsKeepTheStreamsApartByteForByte(t *testing.T) {
 	results := map[string]result{"run": n.run("cat /shared/out & cat /shared/err >&2; wait", "--name=binary")}
 	results["logs"], results["logs -f"] = n.berth("logs", "binary"), n.berth("logs", "-f", "binary")
 	for command, result := range results {
+		if command == "run" { // Its progress comes first, if the launch is slow enough.
+			result.stderr = result.stderr[max(len(result.stderr)-len(errs), 0):]
+		}
 		if result.code != 0 || result.stdout != string(out) || result.stderr != string(errs) {
 			t.Errorf("%s exited with %d and gave %d and %d bytes that are not the %d and %d written",
 				command, result.code, len(result.stdout), len(result.stderr), len(out), len(errs))
@@ -49,7 +52,7 @@ func TestAReaderThatFallsBehindStallsNothingAndIsToldWhatItMissed(t *testing.T) 
 	t.Parallel()
 	const written, kept = 150 << 20, 128 << 20
 	n := startNode(t, oneGPU)
-	id := n.submit(steps("echo", until("go"), "yes $(printf %8191s) | head -c "+strconv.Itoa(written-1)))
+	id := n.submit(steps("echo", until("go"), "yes $(printf %08191d 0) | head -c "+strconv.Itoa(written-1)))
 
 	pipe, stdout, err := os.Pipe()
 	check(t, err)

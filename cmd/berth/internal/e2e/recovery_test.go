@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -52,7 +53,7 @@ func (n *node) killExecutor(task *berthv1.Task) {
 func (n *node) awaitAdoption(task *berthv1.Task) *berthv1.Task {
 	n.t.Helper()
 	return n.awaitTask(task.GetId(), "a new executor", func(now *berthv1.Task) bool {
-		return now.GetExecutorPid() != 0 && now.GetExecutorPid() != task.GetExecutorPid()
+		return now.GetExecutorPid() != task.GetExecutorPid() && slices.Contains(n.executors(), int(now.GetExecutorPid()))
 	})
 }
 
@@ -231,18 +232,26 @@ func TestAContainerWithNoRecordIsDestroyedAndNoOtherIsTouched(t *testing.T) {
 	n.awaitShared("gpu0", "orphan")
 	n.crash()
 	n.writeStore(backup)
-	handMade := n.docker("run", "-d", "--network=none", "--label", "berth.instance="+n.idle.GetInstance(), image, "sleep", "100000")
+	// A user's own container has berth's labels if its image was made from a task.
+	lookalike := n.docker("run", "-d", "--network=none", n.docker("commit", "--pause=false", orphan.GetDockerId()), "sleep", "100000")
 	n.start()
 
 	n.run(steps(probe, heartbeat("heir", "[ $beats -lt 10 ]")), "--gpus=1", "--rm").wantCode(0)
 	n.wantNoOverlap()
-	eventually(t, n.leftRunning)
-	for _, id := range []string{orphan.GetDockerId(), handMade} {
-		wantEqual(t, "what is left of an orphan", n.docker("ps", "--all", "--quiet", "--filter", "id="+id), "")
-	}
-	for _, id := range []string{stranger, neighbours.GetDockerId()} {
+	for _, id := range []string{stranger, lookalike, neighbours.GetDockerId()} {
 		wantEqual(t, "another's container", n.docker("inspect", "--format={{.State.Status}}", id), "running")
 	}
+	n.docker("rm", "--force", lookalike)
+	eventually(t, n.leftRunning)
+	n.salvage(orphan)
+}
+
+// salvage checks that the sandbox of a task with no record was left for its owner, and removes it.
+func (n *node) salvage(task *berthv1.Task) {
+	n.t.Helper()
+	_, err := os.Stat(task.GetSandbox())
+	check(n.t, err)
+	check(n.t, os.RemoveAll(filepath.Dir(task.GetSandbox())))
 }
 
 func TestAGPUThatIsMissingAfterARestartIsGivenToNobody(t *testing.T) {

@@ -61,9 +61,9 @@ func TestWithoutGPUsOtherTasksRunAndTheDaemonSaysWhy(t *testing.T) {
 	n := startNode(t, "--driver-root", t.TempDir())
 
 	wantEqual(t, "stdout", n.run("echo fine").wantCode(0).stdout, "fine\n")
-	n.run("true", "--gpus=1").wantRefusal(125, "Requested 1 gpus but only 0 available", "NVML")
+	n.run("true", "--gpus=1").wantRefusal(125, "Requested 1 gpus but only 0 available", "driver is not installed")
 	listing := n.berth("gpus").wantCode(0)
-	wantContains(t, "berth gpus", listing.stdout+listing.stderr, "NVML")
+	wantContains(t, "berth gpus", listing.stdout+listing.stderr, "driver is not installed")
 }
 
 func TestRunPassesOnEnvironmentVolumesAndFolder(t *testing.T) {

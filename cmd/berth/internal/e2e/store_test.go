@@ -93,6 +93,7 @@ func TestADaemonBeginsAgainOnceALostStoresContainersAreGone(t *testing.T) {
 	n.docker("rm", "--force", task.GetDockerId())
 	n.start()
 
+	n.salvage(task)
 	n.wantNothingLeft()
 	wantEqual(t, "probe", n.run(probe, "--gpus=1").wantCode(0).stdout, opens(0))
 }
