@@ -217,7 +217,7 @@ func (s State) report(e Report) (State, Effects) {
 	if e.Progress != nil {
 		s.Attempt.Progress = merge(before, *e.Progress)
 	}
-	if e.Queued || !s.Attempt.Progress.StartedAt.Equal(before.StartedAt) {
+	if now := s.Attempt.Progress; e.Queued || now.ExecutorPID != before.ExecutorPID || !now.StartedAt.Equal(before.StartedAt) {
 		return s, Save
 	}
 	return s, 0
