@@ -17,7 +17,15 @@ import (
 )
 
 // environment keeps an executor small, and the daemon's secrets from it.
-var environment = []string{"GOMAXPROCS=1", "GOGC=25"}
+func environment() []string {
+	env := []string{"GOMAXPROCS=1", "GOGC=25"}
+	for _, name := range []string{"GODEBUG", "GOTRACEBACK", "GORACE"} {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
 
 // A Gate holds a new executor, which does nothing until it is opened, and
 // leaves if the daemon dies first.
@@ -104,7 +112,7 @@ func startExecutor(dir rundir.Attempt) (*exec.Cmd, *os.File, error) {
 		// Not the binary's path, which an upgrade may have given to another version.
 		Path:        "/proc/self/exe",
 		Args:        []string{Name, string(dir)},
-		Env:         environment,
+		Env:         environment(),
 		Dir:         dir.Task().Sandbox(),
 		ExtraFiles:  []*os.File{gateFD - 3: gate, socketFD - 3: socket},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},

@@ -18,15 +18,12 @@ func (a Attempt) GrantToken() error { return os.Symlink(os.DevNull, a.Token()) }
 // RevokeToken undoes GrantToken.
 func (a Attempt) RevokeToken() error { return ignoreMissing(os.Remove(a.Token())) }
 
-// Fence removes the token's folder, so that there is never a token again.
+// Fence removes the token's folder, so that there is never a token again. It
+// need not be synced: no executor starts a container in a later boot.
 func (a Attempt) Fence() error {
 	for {
 		// An executor may add the token between the listing and the rmdir.
-		err := os.RemoveAll(a.gate())
-		if err == nil {
-			return ignoreMissing(syncDir(string(a)))
-		}
-		if !errors.Is(err, syscall.ENOTEMPTY) {
+		if err := os.RemoveAll(a.gate()); !errors.Is(err, syscall.ENOTEMPTY) {
 			return err
 		}
 	}

@@ -31,7 +31,12 @@ func (s *shim) ended(ctx context.Context, container engine.Container) (*messages
 		return nil, err
 	}
 	exit := &messages.Exit{Code: container.ExitCode, At: container.FinishedAt}
-	if code, ok := s.witnessedCode(history); ok {
+	code, witnessed := s.witnessedCode(history)
+	if !witnessed && !s.output.isCurrent() {
+		// The engine collects output across its restart only from a container that still runs.
+		s.output.log.Noticef("output may be missing here, if the task ended while the Docker engine was down")
+	}
+	if witnessed {
 		exit.Code = code
 	} else if container.Error != "" {
 		exit.Code, exit.Cause = codeLost, "the Docker engine has lost the exit code: "+container.Error
@@ -65,11 +70,10 @@ func (s *shim) killer(ctx context.Context, code int, history engine.History) str
 		return "the machine restarted"
 	case slices.Contains(history.Signals, signal):
 		return fmt.Sprintf("the container was sent %s through the Docker engine", unix.SignalName(syscall.Signal(signal)))
-	case history.Died || s.exitCode != nil && !s.output.wasInterrupted:
-		return ""
-	}
-	if info, err := s.engine.Info(ctx); err == nil && !info.LiveRestore && s.output.wasInterrupted {
-		return "the Docker engine restarted without live-restore, which stops its containers"
+	case !history.Died && s.lostEngine:
+		if info, err := s.engine.Info(ctx); err == nil && !info.LiveRestore {
+			return "the Docker engine restarted without live-restore, which stops its containers"
+		}
 	}
 	return ""
 }

@@ -3,6 +3,7 @@ package shim
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"time"
 
 	"github.com/berth/berth/executor/internal/engine"
@@ -10,63 +11,127 @@ import (
 	"github.com/berth/berth/executor/internal/stitch"
 )
 
-// A gap is the output that the engine's log has and the task's log lacks.
-type gap struct {
-	streams map[logs.Stream]*streamGap
-	// found is false if some stream's seam is known only by its time.
-	found bool
-	// truncated means that the engine's log begins after the task's ends.
-	truncated bool
+// gapEntries is the least that is read of the engine's log to close a gap. A log
+// that is read whole can be matched by counting, even if its lines are all alike.
+const gapEntries = 4096
+
+const overrunNotice = "output may be missing here: while no executor was attached, the task wrote more than the Docker engine keeps"
+
+var streams = []logs.Stream{logs.Stdout, logs.Stderr}
+
+// splicers holds those of the streams that need one.
+type splicers map[logs.Stream]*stitch.Splicer
+
+// catchUp logs what the engine's log has beyond the task's. It returns no
+// splicers if the engine's log is of no use.
+func (o *output) catchUp(ctx context.Context, id string) (splicers, error) {
+	defer debug.FreeOSMemory()
+	marks, last, err := o.readMarks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reach := last
+	for _, mark := range marks {
+		reach = earlier(reach, mark.Reach(last))
+	}
+	tail, err := o.readTail(ctx, id, gapEntries, reach)
+	if err == nil && !tail.locates(marks) {
+		// The engine's log is behind, or the last executor was.
+		time.Sleep(time.Second)
+		tail, err = o.readTail(ctx, id, gapEntries, time.Time{})
+	}
+	if errors.Is(err, engine.ErrUnreachable) {
+		return nil, err
+	}
+
+	if tail.beginsAfter(last) {
+		o.log.Noticef(overrunNotice)
+	}
+	all := splicers{}
+	for _, stream := range streams {
+		if mark := marks[stream]; mark != nil {
+			all[stream] = o.newSplicer(stream, mark)
+			all[stream].Logged(tail.backlogs[stream])
+		}
+	}
+	if err != nil {
+		o.log.Noticef("output may be missing here: no executor was attached, and the Docker engine's log cannot be read: %v", err)
+		return nil, nil
+	}
+	return all, nil
 }
 
-type streamGap struct {
-	mark    stitch.Mark
-	backlog stitch.Backlog
-	seen    int
+func (o *output) newSplicer(stream logs.Stream, mark *stitch.Mark) *stitch.Splicer {
+	write := func(at time.Time, data []byte) { o.log.Write(stream, at, data) }
+	return stitch.NewSplicer(mark, write, func() {
+		o.log.Noticef("output may be missing or repeated here: it could not be matched with the Docker engine's log")
+	})
 }
 
-// measureGap compares the two logs. With an error it returns what it could read.
-func (o *output) measureGap(ctx context.Context, id string) (gap, error) {
-	g := gap{streams: map[logs.Stream]*streamGap{logs.Stdout: {}, logs.Stderr: {}}, found: true}
-
-	var ourLast, theirFirst time.Time
-	ourErr := logs.Read(ctx, o.dir, 0, func(frame logs.Frame, _ uint64) error {
-		if s := g.streams[frame.Stream]; s != nil && frame.Attempt == o.attempt {
-			s.mark.Add(frame.Time, frame.Data)
-			if frame.Time.After(ourLast) {
-				ourLast = frame.Time
-			}
+// readMarks finds where the task's log ends in each stream that is not current,
+// and the time of the attempt's last output.
+func (o *output) readMarks(ctx context.Context) (marks map[logs.Stream]*stitch.Mark, last time.Time, err error) {
+	marks = map[logs.Stream]*stitch.Mark{}
+	for _, stream := range streams {
+		if !o.current[stream] {
+			marks[stream] = new(stitch.Mark)
+		}
+	}
+	err = logs.Read(ctx, o.dir, 0, func(frame logs.Frame, _ uint64) error {
+		if frame.Attempt != o.attempt || frame.Stream == logs.Notice {
+			return nil
+		}
+		if mark := marks[frame.Stream]; mark != nil {
+			mark.Add(frame.Time, frame.Data)
+		}
+		if frame.Time.After(last) {
+			last = frame.Time
 		}
 		return nil
 	})
-	whole, theirErr := o.engine.ReadLog(ctx, id, func(entry engine.Output) {
-		g.streams[entry.Stream].backlog.Add(entry.Time, entry.Data)
-		if theirFirst.IsZero() {
-			theirFirst = entry.Time
-		}
-	})
-
-	if g.truncated = !whole && theirFirst.After(ourLast); !g.truncated {
-		for _, s := range g.streams {
-			var found bool
-			s.seen, found = s.mark.Locate(&s.backlog, whole)
-			g.found = g.found && found
-		}
-	}
-	return g, errors.Join(ourErr, theirErr)
+	return marks, last, err
 }
 
-// fill writes the gap of every stream that is not current.
-func (g gap) fill(log *logs.Writer, current map[logs.Stream]bool) map[logs.Stream]*stitch.Splicer {
-	splicers := map[logs.Stream]*stitch.Splicer{}
+// A logTail is the end of the engine's log.
+type logTail struct {
+	backlogs map[logs.Stream]*stitch.Backlog
+	whole    bool
+	first    time.Time
+}
+
+// readTail returns what it could read even with an error.
+func (o *output) readTail(ctx context.Context, id string, entries int, reach time.Time) (tail logTail, err error) {
+	tail.backlogs = map[logs.Stream]*stitch.Backlog{}
 	for _, stream := range streams {
-		if s := g.streams[stream]; !current[stream] {
-			write := func(at time.Time, data []byte) { log.Write(stream, at, data) }
-			guessed := func() {
-				log.Noticef("output may be missing or repeated here: it could not be matched with the Docker engine's log")
-			}
-			splicers[stream] = s.mark.Resume(&s.backlog, s.seen, write, guessed)
+		tail.backlogs[stream] = &stitch.Backlog{ReadAt: time.Now()}
+	}
+	tail.whole, err = o.engine.ReadLog(ctx, id, entries, reach, func(entry engine.Output) {
+		tail.backlogs[entry.Stream].Add(entry.Time, entry.Data)
+		if tail.first.IsZero() {
+			tail.first = entry.Time
+		}
+	})
+	for _, backlog := range tail.backlogs {
+		backlog.Whole = tail.whole
+	}
+	return tail, err
+}
+
+func (t logTail) locates(marks map[logs.Stream]*stitch.Mark) bool {
+	for stream, mark := range marks {
+		if _, found := mark.Locate(t.backlogs[stream]); !found {
+			return false
 		}
 	}
-	return splicers
+	return true
+}
+
+// beginsAfter reports whether the engine has dropped entries from after a time.
+func (t logTail) beginsAfter(at time.Time) bool { return !t.whole && t.first.After(at) }
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
 }

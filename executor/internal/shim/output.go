@@ -2,17 +2,10 @@ package shim
 
 import (
 	"context"
-	"errors"
-	"runtime/debug"
-	"sync"
-	"time"
 
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/logs"
-	"github.com/berth/berth/executor/internal/stitch"
 )
-
-var streams = []logs.Stream{logs.Stdout, logs.Stderr}
 
 // output carries a container's output into the task's log.
 type output struct {
@@ -25,8 +18,6 @@ type output struct {
 	unbroken *attachment
 	// current holds the streams that an attachment has delivered to their end.
 	current map[logs.Stream]bool
-	// wasInterrupted means that this executor has lost touch with the engine.
-	wasInterrupted bool
 }
 
 // An attachment is being copied in the background.
@@ -72,18 +63,21 @@ func (o *output) interrupted() {
 		o.unbroken.close()
 		<-o.unbroken.done
 	}
-	o.unbroken, o.current, o.wasInterrupted = nil, nil, true
+	o.unbroken, o.current = nil, nil
 }
 
+func (o *output) isCurrent() bool { return o.current[logs.Stdout] && o.current[logs.Stderr] }
+
 // relay logs a running container's output until the engine ends the stream.
-func (o *output) relay(ctx context.Context, id string) error {
+// stopped is closed when the container is known to have stopped.
+func (o *output) relay(ctx context.Context, id string, stopped <-chan struct{}) error {
 	if o.unbroken == nil {
-		splicers, err := o.catchUp(ctx, id, true)
+		splicers, err := o.catchUp(ctx, id)
 		if err != nil {
 			return err
 		}
 		if splicers != nil {
-			return o.splice(ctx, id, splicers)
+			return o.splice(ctx, id, splicers, stopped)
 		}
 		if err := o.attach(ctx, id); err != nil {
 			return err
@@ -101,100 +95,13 @@ func (o *output) complete(ctx context.Context, id string) error {
 	if o.unbroken != nil { // It stopped before relay could begin.
 		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 		defer cancel()
-		if err := o.relay(ctx, id); err != nil {
+		if err := o.relay(ctx, id, nil); err != nil {
 			return err
 		}
 	}
-	if o.current[logs.Stdout] && o.current[logs.Stderr] {
+	if o.isCurrent() {
 		return nil
 	}
-	_, err := o.catchUp(ctx, id, false)
+	_, err := o.catchUp(ctx, id)
 	return err
-}
-
-// catchUp logs what the engine's log has beyond the task's. It returns no
-// splicers if the engine's log is of no use.
-func (o *output) catchUp(ctx context.Context, id string, running bool) (map[logs.Stream]*stitch.Splicer, error) {
-	defer debug.FreeOSMemory()
-	gap, err := o.measureGap(ctx, id)
-	if err == nil && running && !gap.found {
-		time.Sleep(time.Second) // The engine's log may only be behind.
-		gap, err = o.measureGap(ctx, id)
-	}
-	if errors.Is(err, engine.ErrUnreachable) {
-		return nil, err
-	}
-	if gap.truncated {
-		o.log.Noticef("output may be missing here: while no executor was attached, the task wrote more than the Docker engine keeps")
-	}
-	splicers := gap.fill(o.log, o.current)
-	if err != nil {
-		o.log.Noticef("output may be missing here: no executor was attached, and the Docker engine's log cannot be read: %v", err)
-		return nil, nil
-	}
-	return splicers, nil
-}
-
-// splice follows the engine's log, and moves each stream over to a new
-// attachment, which does not hold back unfinished lines.
-func (o *output) splice(ctx context.Context, id string, splicers map[logs.Stream]*stitch.Splicer) error {
-	stdout, stderr := splicers[logs.Stdout], splicers[logs.Stderr]
-	since := followSince(stdout.Since(), stderr.Since())
-	following, stopFollowing := context.WithCancel(ctx)
-	defer stopFollowing()
-
-	var mu sync.Mutex
-	deliverTo := func(take func(*stitch.Splicer, time.Time, []byte)) func(engine.Output) {
-		return func(out engine.Output) {
-			mu.Lock()
-			defer mu.Unlock()
-			take(splicers[out.Stream], out.Time, out.Data)
-			if stdout.Joined() && stderr.Joined() {
-				stopFollowing()
-			}
-		}
-	}
-
-	// A paused container cannot be attached to. Its log serves instead.
-	var live *attachment
-	if source, err := o.engine.Attach(ctx, id); err == nil {
-		stdout.Attached(time.Now())
-		stderr.Attached(time.Now())
-		live = copyFrom(source, deliverTo((*stitch.Splicer).Live))
-	}
-	followed := make(chan error, 1)
-	go func() { followed <- o.engine.FollowLog(following, id, since, deliverTo((*stitch.Splicer).Logged)) }()
-	if live == nil {
-		return <-followed
-	}
-
-	select {
-	case <-live.done:
-		stopFollowing()
-		<-followed
-	case err := <-followed:
-		mu.Lock()
-		joined := stdout.Joined() || stderr.Joined()
-		mu.Unlock()
-		if !joined || err != nil && following.Err() == nil {
-			live.close()
-		}
-	}
-	if err := live.wait(ctx); err != nil {
-		return err
-	}
-	o.current = map[logs.Stream]bool{logs.Stdout: stdout.Joined(), logs.Stderr: stderr.Joined()}
-	return nil
-}
-
-// followSince is early enough for both streams, whose entries are logged a
-// little out of order with each other.
-func followSince(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		a = b
-	}
-	if a.IsZero() {
-		return a
-	}
-	return a.Add(-time.Second)
 }

@@ -38,8 +38,10 @@ type shim struct {
 	output *output
 	memory *memoryWatch
 
-	// exitCode is what Wait returned, the best witness of all.
+	// exitCode is what Wait returned, if it did.
 	exitCode *int
+	// lostEngine means that the engine has, at some time, not answered.
+	lostEngine bool
 }
 
 // Run is an executor's life. It does nothing until a byte arrives on gate.
@@ -118,6 +120,7 @@ func (s *shim) converge(ctx context.Context) messages.Exit {
 			pause = minRetry
 			continue
 		}
+		s.lostEngine = s.lostEngine || errors.Is(err, engine.ErrUnreachable)
 		s.output.interrupted()
 		s.setWaiting(err.Error())
 		time.Sleep(pause)
@@ -187,10 +190,10 @@ func (s *shim) relay(ctx context.Context, id string) error {
 		<-waited
 	}()
 
-	streamErr := s.output.relay(ctx, id)
+	streamErr := s.output.relay(ctx, id, waited)
 	container, err := s.find(context.WithoutCancel(ctx))
 	if container.Running {
-		return errors.New("the connection to the Docker engine broke")
+		return cmp.Or(streamErr, errors.New("the connection to the Docker engine broke"))
 	}
 	select {
 	case <-waited:

@@ -10,6 +10,7 @@ package stitch
 
 import (
 	"bytes"
+	"cmp"
 	"time"
 
 	"github.com/berth/berth/executor/internal/engine"
@@ -20,6 +21,8 @@ const (
 	window = 4 << 10
 	// skew is how far apart the engine and the executor may time the same line.
 	skew = time.Second
+	// maxLag is how far one of them may be behind the other on a loaded machine.
+	maxLag = 5 * time.Second
 )
 
 // A Mark is the end of what berth's log holds of a stream.
@@ -46,10 +49,26 @@ func (m *Mark) Add(at time.Time, data []byte) {
 	m.unfinished = append(m.unfinished[:0], m.unfinished[end:]...)
 }
 
+// Reach is the time back to which the engine's log must be read to go on from
+// the mark, if the stream is known to be complete until the given time.
+func (m *Mark) Reach(complete time.Time) time.Time {
+	if m.length > 0 && m.tail[len(m.tail)-1] != '\n' && m.at.Before(complete) {
+		// The next chunk will bear the time of its line's first, and only the
+		// chunk before it can place it.
+		complete = m.at
+	}
+	return complete.Add(-maxLag)
+}
+
 func lastBytes(data []byte, n int) []byte { return data[max(0, len(data)-n):] }
 
-// A Backlog is what the engine's log holds of a stream.
+// A Backlog is the end of a stream in the engine's log.
 type Backlog struct {
+	// Whole means that it begins where the stream does.
+	Whole bool
+	// ReadAt is just before the engine was asked for it.
+	ReadAt time.Time
+
 	data    []byte
 	entries []entry
 }
@@ -73,40 +92,45 @@ func (b *Backlog) entry(i int) (at time.Time, data []byte) {
 	return time.Unix(0, b.entries[i].at), b.data[start:b.entries[i].end]
 }
 
-// Locate returns how many of the backlog's entries lie before the mark. whole
-// says that the backlog begins where the stream does.
+// Locate returns how many of the backlog's entries lie before the mark.
 //
-// found is false if only the time could tell. The engine's log then lacks the
-// last lines before the mark: it is behind, or lost them in a crash.
-func (m *Mark) Locate(b *Backlog, whole bool) (seen int, found bool) {
+// found is false if only the time could tell. The backlog then lacks the last
+// lines before the mark: the engine's log is behind, or lost them in a crash.
+func (m *Mark) Locate(b *Backlog) (seen int, found bool) {
 	if m.length == 0 {
 		return 0, true
 	}
 	var byTail, byLine nearest
+	counted := 0
 	for i, e := range b.entries {
 		at, data := b.entry(i)
 		apart := at.Sub(m.at)
+		if apart > maxLag {
+			break
+		}
 		if apart <= 0 {
 			seen = i + 1
 		}
-		switch {
-		case bytes.HasSuffix(b.data[:e.end], m.tail):
-			if whole && e.end == m.length {
-				return i + 1, true
-			}
+		switch before := b.data[:e.end]; {
+		case bytes.HasSuffix(before, m.tail) || !b.Whole && bytes.HasSuffix(m.tail, before):
 			byTail.offer(i+1, apart)
+			if b.Whole && e.end == m.length {
+				counted = i + 1
+			}
 		case apart.Abs() <= skew && bytes.HasSuffix(m.tail, lastBytes(data, window)):
 			// An engine that restarts forgets the unfinished line, so the two
 			// logs may differ a little further back.
 			byLine.offer(i+1, apart)
 		}
 	}
-	for _, match := range []nearest{byTail, byLine} {
-		if match.seen > 0 {
-			return match.seen, true
-		}
+	// A count is exact unless the engine has lost something, as a better time shows.
+	if counted > 0 && (byTail.apart > 0 || b.entries[counted-1].at == m.at.UnixNano()) {
+		return counted, true
 	}
-	return seen, false
+	if match := cmp.Or(byTail.seen, byLine.seen); match > 0 {
+		return match, true
+	}
+	return seen, seen == 0 && !b.Whole
 }
 
 // nearest keeps, of the places where output that repeats itself matches, the
