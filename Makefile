@@ -46,4 +46,4 @@ generate:
 	protoc -I messages -I /usr/include \
 		--go_out=messages --go_opt=paths=source_relative \
 		--connect-go_out=messages --connect-go_opt=paths=source_relative,simple,package_suffix \
-		berthv1/berth.proto
+		$(patsubst messages/%,%,$(wildcard messages/berthv1/*.proto))

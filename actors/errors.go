@@ -18,6 +18,8 @@ const (
 	Other Kind = iota
 	// Invalid is a request that is wrong in itself.
 	Invalid
+	// Forbidden is a request that this caller may not make.
+	Forbidden
 	// NotFound is an unknown task or GPU.
 	NotFound
 	// NameInUse is a name that another task holds.

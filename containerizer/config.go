@@ -9,6 +9,14 @@ import (
 type Config struct {
 	// Socket is the path at which the API is served.
 	Socket string
+	// SocketGroup's members may use the socket. Empty is the engine socket's group.
+	SocketGroup string
+	// AdminGroup's members may do all that root may, as may the engine socket's group.
+	AdminGroup string
+	// HTTP is the address of the status page, /metrics and /healthz. Empty serves none.
+	HTTP string
+	// JaegerURL is where the status page's links to traces lead.
+	JaegerURL string
 	// WorkDir holds the store, and the tasks' logs and sandboxes.
 	WorkDir string
 	// DockerHost is the engine's URL. Empty means DOCKER_HOST, or Docker's default.
@@ -32,6 +40,9 @@ type Config struct {
 	GPUDevices  []string
 	Isolation   []string
 	DefaultRole string
+
+	// RolesFile holds the policy for sharing the node. Empty shares it equally among users.
+	RolesFile string
 
 	// An ended task is collected after KeepFor, or once KeepCount newer ones have ended.
 	KeepFor   time.Duration

@@ -21,6 +21,10 @@ type Launch struct {
 	Equipment Equipment
 	// TraceParent is the task's TRACEPARENT.
 	TraceParent string
+	// Owner is the user to run as and to confine the task to. It is nil for an admin's.
+	Owner *Identity
+	// ParentDockerID is the container whose network a nested task joins.
+	ParentDockerID string
 }
 
 // Progress is how far an attempt's executor has come.
@@ -34,6 +38,17 @@ type Progress struct {
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	// Waiting says what holds the launch up, such as an engine that is down.
 	Waiting string `json:"waiting,omitempty"`
+	// Health is the verdict of the task's health check, if it has one.
+	Health string          `json:"health,omitempty"`
+	Ports  []PublishedPort `json:"ports,omitempty"`
+}
+
+// A PublishedPort is a port of the node that leads to a container's.
+type PublishedPort struct {
+	HostIP        string `json:"hostIp,omitempty"`
+	HostPort      uint32 `json:"hostPort"`
+	ContainerPort uint32 `json:"containerPort"`
+	Protocol      string `json:"protocol"`
 }
 
 // A Call is the record of one engine call, from which the daemon makes a span.

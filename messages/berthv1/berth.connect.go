@@ -48,6 +48,19 @@ const (
 	BerthServiceSignalTaskProcedure = "/berth.v1.BerthService/SignalTask"
 	// BerthServiceRemoveTaskProcedure is the fully-qualified name of the BerthService's RemoveTask RPC.
 	BerthServiceRemoveTaskProcedure = "/berth.v1.BerthService/RemoveTask"
+	// BerthServiceUpdateTaskProcedure is the fully-qualified name of the BerthService's UpdateTask RPC.
+	BerthServiceUpdateTaskProcedure = "/berth.v1.BerthService/UpdateTask"
+	// BerthServiceRetryTaskProcedure is the fully-qualified name of the BerthService's RetryTask RPC.
+	BerthServiceRetryTaskProcedure = "/berth.v1.BerthService/RetryTask"
+	// BerthServiceSendInputProcedure is the fully-qualified name of the BerthService's SendInput RPC.
+	BerthServiceSendInputProcedure = "/berth.v1.BerthService/SendInput"
+	// BerthServiceExecProcedure is the fully-qualified name of the BerthService's Exec RPC.
+	BerthServiceExecProcedure = "/berth.v1.BerthService/Exec"
+	// BerthServiceCopyOutProcedure is the fully-qualified name of the BerthService's CopyOut RPC.
+	BerthServiceCopyOutProcedure = "/berth.v1.BerthService/CopyOut"
+	// BerthServiceWatchEventsProcedure is the fully-qualified name of the BerthService's WatchEvents
+	// RPC.
+	BerthServiceWatchEventsProcedure = "/berth.v1.BerthService/WatchEvents"
 	// BerthServiceGetTraceProcedure is the fully-qualified name of the BerthService's GetTrace RPC.
 	BerthServiceGetTraceProcedure = "/berth.v1.BerthService/GetTrace"
 	// BerthServiceListGpusProcedure is the fully-qualified name of the BerthService's ListGpus RPC.
@@ -56,6 +69,19 @@ const (
 	BerthServiceDrainGpuProcedure = "/berth.v1.BerthService/DrainGpu"
 	// BerthServiceUndrainGpuProcedure is the fully-qualified name of the BerthService's UndrainGpu RPC.
 	BerthServiceUndrainGpuProcedure = "/berth.v1.BerthService/UndrainGpu"
+	// BerthServiceListRolesProcedure is the fully-qualified name of the BerthService's ListRoles RPC.
+	BerthServiceListRolesProcedure = "/berth.v1.BerthService/ListRoles"
+	// BerthServiceGetUsageProcedure is the fully-qualified name of the BerthService's GetUsage RPC.
+	BerthServiceGetUsageProcedure = "/berth.v1.BerthService/GetUsage"
+	// BerthServiceBuildImageProcedure is the fully-qualified name of the BerthService's BuildImage RPC.
+	BerthServiceBuildImageProcedure = "/berth.v1.BerthService/BuildImage"
+	// BerthServiceLoadImageProcedure is the fully-qualified name of the BerthService's LoadImage RPC.
+	BerthServiceLoadImageProcedure = "/berth.v1.BerthService/LoadImage"
+	// BerthServiceListImagesProcedure is the fully-qualified name of the BerthService's ListImages RPC.
+	BerthServiceListImagesProcedure = "/berth.v1.BerthService/ListImages"
+	// BerthServiceRemoveImageProcedure is the fully-qualified name of the BerthService's RemoveImage
+	// RPC.
+	BerthServiceRemoveImageProcedure = "/berth.v1.BerthService/RemoveImage"
 	// BerthServiceGetInfoProcedure is the fully-qualified name of the BerthService's GetInfo RPC.
 	BerthServiceGetInfoProcedure = "/berth.v1.BerthService/GetInfo"
 )
@@ -76,12 +102,31 @@ type BerthServiceClient interface {
 	SignalTask(context.Context, *SignalTaskRequest) (*SignalTaskResponse, error)
 	// RemoveTask deletes an ended task with its container, logs and sandbox.
 	RemoveTask(context.Context, *RemoveTaskRequest) (*RemoveTaskResponse, error)
+	// UpdateTask resizes a running task, or changes a task's time limit.
+	UpdateTask(context.Context, *UpdateTaskRequest) (*UpdateTaskResponse, error)
+	// RetryTask runs again the indexes of an ended array that did not succeed.
+	RetryTask(context.Context, *RetryTaskRequest) (*RetryTaskResponse, error)
+	// SendInput waits for a task to run, then feeds its stdin and sizes its terminal.
+	SendInput(context.Context) (*connect.ClientStreamForClientSimple[SendInputRequest, SendInputResponse], error)
+	// Exec runs a command in a running task. It needs HTTP/2.
+	Exec(context.Context) (*connect.BidiStreamForClientSimple[ExecRequest, ExecResponse], error)
+	// CopyOut sends a file or folder of a running or ended task, as a tar archive.
+	CopyOut(context.Context, *CopyOutRequest) (*connect.ServerStreamForClient[CopyOutResponse], error)
+	// WatchEvents sends each change of any task's state from now on. Its first message is empty.
+	WatchEvents(context.Context, *WatchEventsRequest) (*connect.ServerStreamForClient[WatchEventsResponse], error)
 	GetTrace(context.Context, *GetTraceRequest) (*GetTraceResponse, error)
 	ListGpus(context.Context, *ListGpusRequest) (*ListGpusResponse, error)
 	// DrainGpu keeps a GPU from new tasks.
 	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
 	// UndrainGpu returns a drained or unhealthy GPU to service.
 	UndrainGpu(context.Context, *UndrainGpuRequest) (*UndrainGpuResponse, error)
+	ListRoles(context.Context, *ListRolesRequest) (*ListRolesResponse, error)
+	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
+	// BuildImage and LoadImage make images under the caller's own tags. They need HTTP/2.
+	BuildImage(context.Context) (*connect.BidiStreamForClientSimple[BuildImageRequest, BuildImageResponse], error)
+	LoadImage(context.Context) (*connect.BidiStreamForClientSimple[LoadImageRequest, LoadImageResponse], error)
+	ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error)
+	RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error)
 	GetInfo(context.Context, *GetInfoRequest) (*GetInfoResponse, error)
 }
 
@@ -144,6 +189,42 @@ func NewBerthServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(berthServiceMethods.ByName("RemoveTask")),
 			connect.WithClientOptions(opts...),
 		),
+		updateTask: connect.NewClient[UpdateTaskRequest, UpdateTaskResponse](
+			httpClient,
+			baseURL+BerthServiceUpdateTaskProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("UpdateTask")),
+			connect.WithClientOptions(opts...),
+		),
+		retryTask: connect.NewClient[RetryTaskRequest, RetryTaskResponse](
+			httpClient,
+			baseURL+BerthServiceRetryTaskProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("RetryTask")),
+			connect.WithClientOptions(opts...),
+		),
+		sendInput: connect.NewClient[SendInputRequest, SendInputResponse](
+			httpClient,
+			baseURL+BerthServiceSendInputProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("SendInput")),
+			connect.WithClientOptions(opts...),
+		),
+		exec: connect.NewClient[ExecRequest, ExecResponse](
+			httpClient,
+			baseURL+BerthServiceExecProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("Exec")),
+			connect.WithClientOptions(opts...),
+		),
+		copyOut: connect.NewClient[CopyOutRequest, CopyOutResponse](
+			httpClient,
+			baseURL+BerthServiceCopyOutProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("CopyOut")),
+			connect.WithClientOptions(opts...),
+		),
+		watchEvents: connect.NewClient[WatchEventsRequest, WatchEventsResponse](
+			httpClient,
+			baseURL+BerthServiceWatchEventsProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("WatchEvents")),
+			connect.WithClientOptions(opts...),
+		),
 		getTrace: connect.NewClient[GetTraceRequest, GetTraceResponse](
 			httpClient,
 			baseURL+BerthServiceGetTraceProcedure,
@@ -168,6 +249,42 @@ func NewBerthServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(berthServiceMethods.ByName("UndrainGpu")),
 			connect.WithClientOptions(opts...),
 		),
+		listRoles: connect.NewClient[ListRolesRequest, ListRolesResponse](
+			httpClient,
+			baseURL+BerthServiceListRolesProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("ListRoles")),
+			connect.WithClientOptions(opts...),
+		),
+		getUsage: connect.NewClient[GetUsageRequest, GetUsageResponse](
+			httpClient,
+			baseURL+BerthServiceGetUsageProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("GetUsage")),
+			connect.WithClientOptions(opts...),
+		),
+		buildImage: connect.NewClient[BuildImageRequest, BuildImageResponse](
+			httpClient,
+			baseURL+BerthServiceBuildImageProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("BuildImage")),
+			connect.WithClientOptions(opts...),
+		),
+		loadImage: connect.NewClient[LoadImageRequest, LoadImageResponse](
+			httpClient,
+			baseURL+BerthServiceLoadImageProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("LoadImage")),
+			connect.WithClientOptions(opts...),
+		),
+		listImages: connect.NewClient[ListImagesRequest, ListImagesResponse](
+			httpClient,
+			baseURL+BerthServiceListImagesProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("ListImages")),
+			connect.WithClientOptions(opts...),
+		),
+		removeImage: connect.NewClient[RemoveImageRequest, RemoveImageResponse](
+			httpClient,
+			baseURL+BerthServiceRemoveImageProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("RemoveImage")),
+			connect.WithClientOptions(opts...),
+		),
 		getInfo: connect.NewClient[GetInfoRequest, GetInfoResponse](
 			httpClient,
 			baseURL+BerthServiceGetInfoProcedure,
@@ -179,19 +296,31 @@ func NewBerthServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 
 // berthServiceClient implements BerthServiceClient.
 type berthServiceClient struct {
-	launch     *connect.Client[LaunchRequest, LaunchResponse]
-	getTask    *connect.Client[GetTaskRequest, GetTaskResponse]
-	listTasks  *connect.Client[ListTasksRequest, ListTasksResponse]
-	watchTask  *connect.Client[WatchTaskRequest, WatchTaskResponse]
-	readLogs   *connect.Client[ReadLogsRequest, ReadLogsResponse]
-	stopTask   *connect.Client[StopTaskRequest, StopTaskResponse]
-	signalTask *connect.Client[SignalTaskRequest, SignalTaskResponse]
-	removeTask *connect.Client[RemoveTaskRequest, RemoveTaskResponse]
-	getTrace   *connect.Client[GetTraceRequest, GetTraceResponse]
-	listGpus   *connect.Client[ListGpusRequest, ListGpusResponse]
-	drainGpu   *connect.Client[DrainGpuRequest, DrainGpuResponse]
-	undrainGpu *connect.Client[UndrainGpuRequest, UndrainGpuResponse]
-	getInfo    *connect.Client[GetInfoRequest, GetInfoResponse]
+	launch      *connect.Client[LaunchRequest, LaunchResponse]
+	getTask     *connect.Client[GetTaskRequest, GetTaskResponse]
+	listTasks   *connect.Client[ListTasksRequest, ListTasksResponse]
+	watchTask   *connect.Client[WatchTaskRequest, WatchTaskResponse]
+	readLogs    *connect.Client[ReadLogsRequest, ReadLogsResponse]
+	stopTask    *connect.Client[StopTaskRequest, StopTaskResponse]
+	signalTask  *connect.Client[SignalTaskRequest, SignalTaskResponse]
+	removeTask  *connect.Client[RemoveTaskRequest, RemoveTaskResponse]
+	updateTask  *connect.Client[UpdateTaskRequest, UpdateTaskResponse]
+	retryTask   *connect.Client[RetryTaskRequest, RetryTaskResponse]
+	sendInput   *connect.Client[SendInputRequest, SendInputResponse]
+	exec        *connect.Client[ExecRequest, ExecResponse]
+	copyOut     *connect.Client[CopyOutRequest, CopyOutResponse]
+	watchEvents *connect.Client[WatchEventsRequest, WatchEventsResponse]
+	getTrace    *connect.Client[GetTraceRequest, GetTraceResponse]
+	listGpus    *connect.Client[ListGpusRequest, ListGpusResponse]
+	drainGpu    *connect.Client[DrainGpuRequest, DrainGpuResponse]
+	undrainGpu  *connect.Client[UndrainGpuRequest, UndrainGpuResponse]
+	listRoles   *connect.Client[ListRolesRequest, ListRolesResponse]
+	getUsage    *connect.Client[GetUsageRequest, GetUsageResponse]
+	buildImage  *connect.Client[BuildImageRequest, BuildImageResponse]
+	loadImage   *connect.Client[LoadImageRequest, LoadImageResponse]
+	listImages  *connect.Client[ListImagesRequest, ListImagesResponse]
+	removeImage *connect.Client[RemoveImageRequest, RemoveImageResponse]
+	getInfo     *connect.Client[GetInfoRequest, GetInfoResponse]
 }
 
 // Launch calls berth.v1.BerthService.Launch.
@@ -254,6 +383,44 @@ func (c *berthServiceClient) RemoveTask(ctx context.Context, req *RemoveTaskRequ
 	return nil, err
 }
 
+// UpdateTask calls berth.v1.BerthService.UpdateTask.
+func (c *berthServiceClient) UpdateTask(ctx context.Context, req *UpdateTaskRequest) (*UpdateTaskResponse, error) {
+	response, err := c.updateTask.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RetryTask calls berth.v1.BerthService.RetryTask.
+func (c *berthServiceClient) RetryTask(ctx context.Context, req *RetryTaskRequest) (*RetryTaskResponse, error) {
+	response, err := c.retryTask.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SendInput calls berth.v1.BerthService.SendInput.
+func (c *berthServiceClient) SendInput(ctx context.Context) (*connect.ClientStreamForClientSimple[SendInputRequest, SendInputResponse], error) {
+	return c.sendInput.CallClientStreamSimple(ctx)
+}
+
+// Exec calls berth.v1.BerthService.Exec.
+func (c *berthServiceClient) Exec(ctx context.Context) (*connect.BidiStreamForClientSimple[ExecRequest, ExecResponse], error) {
+	return c.exec.CallBidiStreamSimple(ctx)
+}
+
+// CopyOut calls berth.v1.BerthService.CopyOut.
+func (c *berthServiceClient) CopyOut(ctx context.Context, req *CopyOutRequest) (*connect.ServerStreamForClient[CopyOutResponse], error) {
+	return c.copyOut.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// WatchEvents calls berth.v1.BerthService.WatchEvents.
+func (c *berthServiceClient) WatchEvents(ctx context.Context, req *WatchEventsRequest) (*connect.ServerStreamForClient[WatchEventsResponse], error) {
+	return c.watchEvents.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // GetTrace calls berth.v1.BerthService.GetTrace.
 func (c *berthServiceClient) GetTrace(ctx context.Context, req *GetTraceRequest) (*GetTraceResponse, error) {
 	response, err := c.getTrace.CallUnary(ctx, connect.NewRequest(req))
@@ -290,6 +457,52 @@ func (c *berthServiceClient) UndrainGpu(ctx context.Context, req *UndrainGpuRequ
 	return nil, err
 }
 
+// ListRoles calls berth.v1.BerthService.ListRoles.
+func (c *berthServiceClient) ListRoles(ctx context.Context, req *ListRolesRequest) (*ListRolesResponse, error) {
+	response, err := c.listRoles.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetUsage calls berth.v1.BerthService.GetUsage.
+func (c *berthServiceClient) GetUsage(ctx context.Context, req *GetUsageRequest) (*GetUsageResponse, error) {
+	response, err := c.getUsage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// BuildImage calls berth.v1.BerthService.BuildImage.
+func (c *berthServiceClient) BuildImage(ctx context.Context) (*connect.BidiStreamForClientSimple[BuildImageRequest, BuildImageResponse], error) {
+	return c.buildImage.CallBidiStreamSimple(ctx)
+}
+
+// LoadImage calls berth.v1.BerthService.LoadImage.
+func (c *berthServiceClient) LoadImage(ctx context.Context) (*connect.BidiStreamForClientSimple[LoadImageRequest, LoadImageResponse], error) {
+	return c.loadImage.CallBidiStreamSimple(ctx)
+}
+
+// ListImages calls berth.v1.BerthService.ListImages.
+func (c *berthServiceClient) ListImages(ctx context.Context, req *ListImagesRequest) (*ListImagesResponse, error) {
+	response, err := c.listImages.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveImage calls berth.v1.BerthService.RemoveImage.
+func (c *berthServiceClient) RemoveImage(ctx context.Context, req *RemoveImageRequest) (*RemoveImageResponse, error) {
+	response, err := c.removeImage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // GetInfo calls berth.v1.BerthService.GetInfo.
 func (c *berthServiceClient) GetInfo(ctx context.Context, req *GetInfoRequest) (*GetInfoResponse, error) {
 	response, err := c.getInfo.CallUnary(ctx, connect.NewRequest(req))
@@ -315,12 +528,31 @@ type BerthServiceHandler interface {
 	SignalTask(context.Context, *SignalTaskRequest) (*SignalTaskResponse, error)
 	// RemoveTask deletes an ended task with its container, logs and sandbox.
 	RemoveTask(context.Context, *RemoveTaskRequest) (*RemoveTaskResponse, error)
+	// UpdateTask resizes a running task, or changes a task's time limit.
+	UpdateTask(context.Context, *UpdateTaskRequest) (*UpdateTaskResponse, error)
+	// RetryTask runs again the indexes of an ended array that did not succeed.
+	RetryTask(context.Context, *RetryTaskRequest) (*RetryTaskResponse, error)
+	// SendInput waits for a task to run, then feeds its stdin and sizes its terminal.
+	SendInput(context.Context, *connect.ClientStream[SendInputRequest]) (*SendInputResponse, error)
+	// Exec runs a command in a running task. It needs HTTP/2.
+	Exec(context.Context, *connect.BidiStream[ExecRequest, ExecResponse]) error
+	// CopyOut sends a file or folder of a running or ended task, as a tar archive.
+	CopyOut(context.Context, *CopyOutRequest, *connect.ServerStream[CopyOutResponse]) error
+	// WatchEvents sends each change of any task's state from now on. Its first message is empty.
+	WatchEvents(context.Context, *WatchEventsRequest, *connect.ServerStream[WatchEventsResponse]) error
 	GetTrace(context.Context, *GetTraceRequest) (*GetTraceResponse, error)
 	ListGpus(context.Context, *ListGpusRequest) (*ListGpusResponse, error)
 	// DrainGpu keeps a GPU from new tasks.
 	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
 	// UndrainGpu returns a drained or unhealthy GPU to service.
 	UndrainGpu(context.Context, *UndrainGpuRequest) (*UndrainGpuResponse, error)
+	ListRoles(context.Context, *ListRolesRequest) (*ListRolesResponse, error)
+	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
+	// BuildImage and LoadImage make images under the caller's own tags. They need HTTP/2.
+	BuildImage(context.Context, *connect.BidiStream[BuildImageRequest, BuildImageResponse]) error
+	LoadImage(context.Context, *connect.BidiStream[LoadImageRequest, LoadImageResponse]) error
+	ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error)
+	RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error)
 	GetInfo(context.Context, *GetInfoRequest) (*GetInfoResponse, error)
 }
 
@@ -379,6 +611,42 @@ func NewBerthServiceHandler(svc BerthServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(berthServiceMethods.ByName("RemoveTask")),
 		connect.WithHandlerOptions(opts...),
 	)
+	berthServiceUpdateTaskHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceUpdateTaskProcedure,
+		svc.UpdateTask,
+		connect.WithSchema(berthServiceMethods.ByName("UpdateTask")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceRetryTaskHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceRetryTaskProcedure,
+		svc.RetryTask,
+		connect.WithSchema(berthServiceMethods.ByName("RetryTask")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceSendInputHandler := connect.NewClientStreamHandlerSimple(
+		BerthServiceSendInputProcedure,
+		svc.SendInput,
+		connect.WithSchema(berthServiceMethods.ByName("SendInput")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceExecHandler := connect.NewBidiStreamHandler(
+		BerthServiceExecProcedure,
+		svc.Exec,
+		connect.WithSchema(berthServiceMethods.ByName("Exec")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceCopyOutHandler := connect.NewServerStreamHandlerSimple(
+		BerthServiceCopyOutProcedure,
+		svc.CopyOut,
+		connect.WithSchema(berthServiceMethods.ByName("CopyOut")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceWatchEventsHandler := connect.NewServerStreamHandlerSimple(
+		BerthServiceWatchEventsProcedure,
+		svc.WatchEvents,
+		connect.WithSchema(berthServiceMethods.ByName("WatchEvents")),
+		connect.WithHandlerOptions(opts...),
+	)
 	berthServiceGetTraceHandler := connect.NewUnaryHandlerSimple(
 		BerthServiceGetTraceProcedure,
 		svc.GetTrace,
@@ -401,6 +669,42 @@ func NewBerthServiceHandler(svc BerthServiceHandler, opts ...connect.HandlerOpti
 		BerthServiceUndrainGpuProcedure,
 		svc.UndrainGpu,
 		connect.WithSchema(berthServiceMethods.ByName("UndrainGpu")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceListRolesHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceListRolesProcedure,
+		svc.ListRoles,
+		connect.WithSchema(berthServiceMethods.ByName("ListRoles")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceGetUsageHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceGetUsageProcedure,
+		svc.GetUsage,
+		connect.WithSchema(berthServiceMethods.ByName("GetUsage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceBuildImageHandler := connect.NewBidiStreamHandler(
+		BerthServiceBuildImageProcedure,
+		svc.BuildImage,
+		connect.WithSchema(berthServiceMethods.ByName("BuildImage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceLoadImageHandler := connect.NewBidiStreamHandler(
+		BerthServiceLoadImageProcedure,
+		svc.LoadImage,
+		connect.WithSchema(berthServiceMethods.ByName("LoadImage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceListImagesHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceListImagesProcedure,
+		svc.ListImages,
+		connect.WithSchema(berthServiceMethods.ByName("ListImages")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceRemoveImageHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceRemoveImageProcedure,
+		svc.RemoveImage,
+		connect.WithSchema(berthServiceMethods.ByName("RemoveImage")),
 		connect.WithHandlerOptions(opts...),
 	)
 	berthServiceGetInfoHandler := connect.NewUnaryHandlerSimple(
@@ -427,6 +731,18 @@ func NewBerthServiceHandler(svc BerthServiceHandler, opts ...connect.HandlerOpti
 			berthServiceSignalTaskHandler.ServeHTTP(w, r)
 		case BerthServiceRemoveTaskProcedure:
 			berthServiceRemoveTaskHandler.ServeHTTP(w, r)
+		case BerthServiceUpdateTaskProcedure:
+			berthServiceUpdateTaskHandler.ServeHTTP(w, r)
+		case BerthServiceRetryTaskProcedure:
+			berthServiceRetryTaskHandler.ServeHTTP(w, r)
+		case BerthServiceSendInputProcedure:
+			berthServiceSendInputHandler.ServeHTTP(w, r)
+		case BerthServiceExecProcedure:
+			berthServiceExecHandler.ServeHTTP(w, r)
+		case BerthServiceCopyOutProcedure:
+			berthServiceCopyOutHandler.ServeHTTP(w, r)
+		case BerthServiceWatchEventsProcedure:
+			berthServiceWatchEventsHandler.ServeHTTP(w, r)
 		case BerthServiceGetTraceProcedure:
 			berthServiceGetTraceHandler.ServeHTTP(w, r)
 		case BerthServiceListGpusProcedure:
@@ -435,6 +751,18 @@ func NewBerthServiceHandler(svc BerthServiceHandler, opts ...connect.HandlerOpti
 			berthServiceDrainGpuHandler.ServeHTTP(w, r)
 		case BerthServiceUndrainGpuProcedure:
 			berthServiceUndrainGpuHandler.ServeHTTP(w, r)
+		case BerthServiceListRolesProcedure:
+			berthServiceListRolesHandler.ServeHTTP(w, r)
+		case BerthServiceGetUsageProcedure:
+			berthServiceGetUsageHandler.ServeHTTP(w, r)
+		case BerthServiceBuildImageProcedure:
+			berthServiceBuildImageHandler.ServeHTTP(w, r)
+		case BerthServiceLoadImageProcedure:
+			berthServiceLoadImageHandler.ServeHTTP(w, r)
+		case BerthServiceListImagesProcedure:
+			berthServiceListImagesHandler.ServeHTTP(w, r)
+		case BerthServiceRemoveImageProcedure:
+			berthServiceRemoveImageHandler.ServeHTTP(w, r)
 		case BerthServiceGetInfoProcedure:
 			berthServiceGetInfoHandler.ServeHTTP(w, r)
 		default:
@@ -478,6 +806,30 @@ func (UnimplementedBerthServiceHandler) RemoveTask(context.Context, *RemoveTaskR
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.RemoveTask is not implemented"))
 }
 
+func (UnimplementedBerthServiceHandler) UpdateTask(context.Context, *UpdateTaskRequest) (*UpdateTaskResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.UpdateTask is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) RetryTask(context.Context, *RetryTaskRequest) (*RetryTaskResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.RetryTask is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) SendInput(context.Context, *connect.ClientStream[SendInputRequest]) (*SendInputResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.SendInput is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) Exec(context.Context, *connect.BidiStream[ExecRequest, ExecResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.Exec is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) CopyOut(context.Context, *CopyOutRequest, *connect.ServerStream[CopyOutResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.CopyOut is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) WatchEvents(context.Context, *WatchEventsRequest, *connect.ServerStream[WatchEventsResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.WatchEvents is not implemented"))
+}
+
 func (UnimplementedBerthServiceHandler) GetTrace(context.Context, *GetTraceRequest) (*GetTraceResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.GetTrace is not implemented"))
 }
@@ -492,6 +844,30 @@ func (UnimplementedBerthServiceHandler) DrainGpu(context.Context, *DrainGpuReque
 
 func (UnimplementedBerthServiceHandler) UndrainGpu(context.Context, *UndrainGpuRequest) (*UndrainGpuResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.UndrainGpu is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) ListRoles(context.Context, *ListRolesRequest) (*ListRolesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.ListRoles is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.GetUsage is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) BuildImage(context.Context, *connect.BidiStream[BuildImageRequest, BuildImageResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.BuildImage is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) LoadImage(context.Context, *connect.BidiStream[LoadImageRequest, LoadImageResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.LoadImage is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.ListImages is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.RemoveImage is not implemented"))
 }
 
 func (UnimplementedBerthServiceHandler) GetInfo(context.Context, *GetInfoRequest) (*GetInfoResponse, error) {

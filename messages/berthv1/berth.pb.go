@@ -23,367 +23,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A TaskSpec is what to run.
-type TaskSpec struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
-	// Empty runs the image's own command.
-	Command []string `protobuf:"bytes,2,rep,name=command,proto3" json:"command,omitempty"`
-	// Optional. No two tasks hold the same name at once.
-	Name string      `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Gpus *GpuRequest `protobuf:"bytes,4,opt,name=gpus,proto3" json:"gpus,omitempty"`
-	// A limit, which also counts against the node. 0 is neither.
-	Cpus float64 `protobuf:"fixed64,5,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	// A limit, which also counts against the node. 0 is neither.
-	MemoryBytes int64             `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	Env         map[string]string `protobuf:"bytes,7,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Mounts      []*Mount          `protobuf:"bytes,8,rep,name=mounts,proto3" json:"mounts,omitempty"`
-	WorkingDir  string            `protobuf:"bytes,9,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
-	// A network of the engine. Empty is its default.
-	Network    string `protobuf:"bytes,10,opt,name=network,proto3" json:"network,omitempty"`
-	Privileged bool   `protobuf:"varint,11,opt,name=privileged,proto3" json:"privileged,omitempty"`
-	// Fail rather than queue.
-	NoWait bool `protobuf:"varint,12,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
-	// Remove the container and free the name when the task ends.
-	AutoRemove    bool           `protobuf:"varint,13,opt,name=auto_remove,json=autoRemove,proto3" json:"auto_remove,omitempty"`
-	Restart       *RestartPolicy `protobuf:"bytes,14,opt,name=restart,proto3" json:"restart,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *TaskSpec) Reset() {
-	*x = TaskSpec{}
-	mi := &file_berthv1_berth_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *TaskSpec) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*TaskSpec) ProtoMessage() {}
-
-func (x *TaskSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use TaskSpec.ProtoReflect.Descriptor instead.
-func (*TaskSpec) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *TaskSpec) GetImage() string {
-	if x != nil {
-		return x.Image
-	}
-	return ""
-}
-
-func (x *TaskSpec) GetCommand() []string {
-	if x != nil {
-		return x.Command
-	}
-	return nil
-}
-
-func (x *TaskSpec) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *TaskSpec) GetGpus() *GpuRequest {
-	if x != nil {
-		return x.Gpus
-	}
-	return nil
-}
-
-func (x *TaskSpec) GetCpus() float64 {
-	if x != nil {
-		return x.Cpus
-	}
-	return 0
-}
-
-func (x *TaskSpec) GetMemoryBytes() int64 {
-	if x != nil {
-		return x.MemoryBytes
-	}
-	return 0
-}
-
-func (x *TaskSpec) GetEnv() map[string]string {
-	if x != nil {
-		return x.Env
-	}
-	return nil
-}
-
-func (x *TaskSpec) GetMounts() []*Mount {
-	if x != nil {
-		return x.Mounts
-	}
-	return nil
-}
-
-func (x *TaskSpec) GetWorkingDir() string {
-	if x != nil {
-		return x.WorkingDir
-	}
-	return ""
-}
-
-func (x *TaskSpec) GetNetwork() string {
-	if x != nil {
-		return x.Network
-	}
-	return ""
-}
-
-func (x *TaskSpec) GetPrivileged() bool {
-	if x != nil {
-		return x.Privileged
-	}
-	return false
-}
-
-func (x *TaskSpec) GetNoWait() bool {
-	if x != nil {
-		return x.NoWait
-	}
-	return false
-}
-
-func (x *TaskSpec) GetAutoRemove() bool {
-	if x != nil {
-		return x.AutoRemove
-	}
-	return false
-}
-
-func (x *TaskSpec) GetRestart() *RestartPolicy {
-	if x != nil {
-		return x.Restart
-	}
-	return nil
-}
-
-// A GpuRequest sets at most one of count, all and devices.
-type GpuRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Must be whole.
-	Count float64 `protobuf:"fixed64,1,opt,name=count,proto3" json:"count,omitempty"`
-	// Every whole GPU of the node that passes the filters below.
-	All bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
-	// Indexes or UUIDs.
-	Devices []string `protobuf:"bytes,3,rep,name=devices,proto3" json:"devices,omitempty"`
-	// Asks for MIG instances of this profile, such as "1g.10gb".
-	MigProfile string `protobuf:"bytes,4,opt,name=mig_profile,json=migProfile,proto3" json:"mig_profile,omitempty"`
-	// Only GPUs whose model contains this text, in any case.
-	Model          string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
-	MinMemoryBytes int64  `protobuf:"varint,6,opt,name=min_memory_bytes,json=minMemoryBytes,proto3" json:"min_memory_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
-}
-
-func (x *GpuRequest) Reset() {
-	*x = GpuRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GpuRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GpuRequest) ProtoMessage() {}
-
-func (x *GpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GpuRequest.ProtoReflect.Descriptor instead.
-func (*GpuRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *GpuRequest) GetCount() float64 {
-	if x != nil {
-		return x.Count
-	}
-	return 0
-}
-
-func (x *GpuRequest) GetAll() bool {
-	if x != nil {
-		return x.All
-	}
-	return false
-}
-
-func (x *GpuRequest) GetDevices() []string {
-	if x != nil {
-		return x.Devices
-	}
-	return nil
-}
-
-func (x *GpuRequest) GetMigProfile() string {
-	if x != nil {
-		return x.MigProfile
-	}
-	return ""
-}
-
-func (x *GpuRequest) GetModel() string {
-	if x != nil {
-		return x.Model
-	}
-	return ""
-}
-
-func (x *GpuRequest) GetMinMemoryBytes() int64 {
-	if x != nil {
-		return x.MinMemoryBytes
-	}
-	return 0
-}
-
-type Mount struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// An absolute path on the node, or a volume's name. Empty makes a new volume.
-	Source        string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
-	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
-	ReadOnly      bool   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Mount) Reset() {
-	*x = Mount{}
-	mi := &file_berthv1_berth_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Mount) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Mount) ProtoMessage() {}
-
-func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Mount.ProtoReflect.Descriptor instead.
-func (*Mount) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Mount) GetSource() string {
-	if x != nil {
-		return x.Source
-	}
-	return ""
-}
-
-func (x *Mount) GetTarget() string {
-	if x != nil {
-		return x.Target
-	}
-	return ""
-}
-
-func (x *Mount) GetReadOnly() bool {
-	if x != nil {
-		return x.ReadOnly
-	}
-	return false
-}
-
-type RestartPolicy struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// "no" (or empty), "on-failure", "always" or "unless-stopped".
-	Mode string `protobuf:"bytes,1,opt,name=mode,proto3" json:"mode,omitempty"`
-	// With "on-failure", the most restarts. 0 is no limit.
-	MaxRestarts   int32 `protobuf:"varint,2,opt,name=max_restarts,json=maxRestarts,proto3" json:"max_restarts,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *RestartPolicy) Reset() {
-	*x = RestartPolicy{}
-	mi := &file_berthv1_berth_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *RestartPolicy) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*RestartPolicy) ProtoMessage() {}
-
-func (x *RestartPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use RestartPolicy.ProtoReflect.Descriptor instead.
-func (*RestartPolicy) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *RestartPolicy) GetMode() string {
-	if x != nil {
-		return x.Mode
-	}
-	return ""
-}
-
-func (x *RestartPolicy) GetMaxRestarts() int32 {
-	if x != nil {
-		return x.MaxRestarts
-	}
-	return 0
-}
-
 type Task struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -397,11 +36,12 @@ type Task struct {
 	ExitCode int32  `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	Role     string `protobuf:"bytes,6,opt,name=role,proto3" json:"role,omitempty"`
 	// Kept after the task ends.
-	Gpus        []*Gpu    `protobuf:"bytes,7,rep,name=gpus,proto3" json:"gpus,omitempty"`
-	DockerId    string    `protobuf:"bytes,8,opt,name=docker_id,json=dockerId,proto3" json:"docker_id,omitempty"`
-	ExecutorPid int32     `protobuf:"varint,9,opt,name=executor_pid,json=executorPid,proto3" json:"executor_pid,omitempty"`
-	TraceId     string    `protobuf:"bytes,10,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
-	Spec        *TaskSpec `protobuf:"bytes,11,opt,name=spec,proto3" json:"spec,omitempty"`
+	Gpus        []*Gpu `protobuf:"bytes,7,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	DockerId    string `protobuf:"bytes,8,opt,name=docker_id,json=dockerId,proto3" json:"docker_id,omitempty"`
+	ExecutorPid int32  `protobuf:"varint,9,opt,name=executor_pid,json=executorPid,proto3" json:"executor_pid,omitempty"`
+	TraceId     string `protobuf:"bytes,10,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
+	// Of another user's task, only the image, resources and scheduling are shown.
+	Spec *TaskSpec `protobuf:"bytes,11,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Counts from 1, and rises at each restart.
 	Attempt int32 `protobuf:"varint,12,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The submitter.
@@ -416,14 +56,33 @@ type Task struct {
 	// When an ended task will be removed, at the latest.
 	CollectAt *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=collect_at,json=collectAt,proto3" json:"collect_at,omitempty"`
 	// What the driver reported about the task's GPUs while it held them.
-	GpuFaults     []string `protobuf:"bytes,20,rep,name=gpu_faults,json=gpuFaults,proto3" json:"gpu_faults,omitempty"`
+	GpuFaults []string `protobuf:"bytes,20,rep,name=gpu_faults,json=gpuFaults,proto3" json:"gpu_faults,omitempty"`
+	// The submitter's name.
+	User string `protobuf:"bytes,21,opt,name=user,proto3" json:"user,omitempty"`
+	// The id of the task that this one is nested in.
+	Parent string `protobuf:"bytes,22,opt,name=parent,proto3" json:"parent,omitempty"`
+	// As published, once the task runs.
+	Ports []*Port `protobuf:"bytes,23,rep,name=ports,proto3" json:"ports,omitempty"`
+	// With a health check: "starting", "healthy" or "unhealthy".
+	Health string `protobuf:"bytes,24,opt,name=health,proto3" json:"health,omitempty"`
+	// A queued task's place, from 1.
+	QueuePosition int32 `protobuf:"varint,25,opt,name=queue_position,json=queuePosition,proto3" json:"queue_position,omitempty"`
+	// When a queued task should start, if that can be known.
+	ExpectedStart *timestamppb.Timestamp `protobuf:"bytes,26,opt,name=expected_start,json=expectedStart,proto3" json:"expected_start,omitempty"`
+	// When a running task's time limit ends it.
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// Set on an array.
+	Array *ArrayStatus `protobuf:"bytes,28,opt,name=array,proto3" json:"array,omitempty"`
+	// Set on one of an array's tasks.
+	ArrayId       string `protobuf:"bytes,29,opt,name=array_id,json=arrayId,proto3" json:"array_id,omitempty"`
+	ArrayIndex    int32  `protobuf:"varint,30,opt,name=array_index,json=arrayIndex,proto3" json:"array_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_berthv1_berth_proto_msgTypes[4]
+	mi := &file_berthv1_berth_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +94,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[4]
+	mi := &file_berthv1_berth_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +107,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{4}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Task) GetId() string {
@@ -591,6 +250,144 @@ func (x *Task) GetGpuFaults() []string {
 	return nil
 }
 
+func (x *Task) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Task) GetParent() string {
+	if x != nil {
+		return x.Parent
+	}
+	return ""
+}
+
+func (x *Task) GetPorts() []*Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Task) GetHealth() string {
+	if x != nil {
+		return x.Health
+	}
+	return ""
+}
+
+func (x *Task) GetQueuePosition() int32 {
+	if x != nil {
+		return x.QueuePosition
+	}
+	return 0
+}
+
+func (x *Task) GetExpectedStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpectedStart
+	}
+	return nil
+}
+
+func (x *Task) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Task) GetArray() *ArrayStatus {
+	if x != nil {
+		return x.Array
+	}
+	return nil
+}
+
+func (x *Task) GetArrayId() string {
+	if x != nil {
+		return x.ArrayId
+	}
+	return ""
+}
+
+func (x *Task) GetArrayIndex() int32 {
+	if x != nil {
+		return x.ArrayIndex
+	}
+	return 0
+}
+
+type ArrayStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Total         int32                  `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	Running       int32                  `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
+	Finished      int32                  `protobuf:"varint,3,opt,name=finished,proto3" json:"finished,omitempty"`
+	Failed        int32                  `protobuf:"varint,4,opt,name=failed,proto3" json:"failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArrayStatus) Reset() {
+	*x = ArrayStatus{}
+	mi := &file_berthv1_berth_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArrayStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArrayStatus) ProtoMessage() {}
+
+func (x *ArrayStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArrayStatus.ProtoReflect.Descriptor instead.
+func (*ArrayStatus) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ArrayStatus) GetTotal() int32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *ArrayStatus) GetRunning() int32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *ArrayStatus) GetFinished() int32 {
+	if x != nil {
+		return x.Finished
+	}
+	return 0
+}
+
+func (x *ArrayStatus) GetFailed() int32 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
 // A Gpu is a whole GPU or a MIG instance.
 type Gpu struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -620,7 +417,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_berthv1_berth_proto_msgTypes[5]
+	mi := &file_berthv1_berth_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +429,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[5]
+	mi := &file_berthv1_berth_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +442,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{5}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -764,7 +561,7 @@ type Span struct {
 
 func (x *Span) Reset() {
 	*x = Span{}
-	mi := &file_berthv1_berth_proto_msgTypes[6]
+	mi := &file_berthv1_berth_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +573,7 @@ func (x *Span) String() string {
 func (*Span) ProtoMessage() {}
 
 func (x *Span) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[6]
+	mi := &file_berthv1_berth_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +586,7 @@ func (x *Span) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Span.ProtoReflect.Descriptor instead.
 func (*Span) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{6}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Span) GetName() string {
@@ -846,14 +643,19 @@ type LaunchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *TaskSpec              `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Optional. Repeating a launch with the same key returns the first one's task.
-	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// The caller's credentials for the image's registry, as the engine's
+	// X-Registry-Auth header has them. They are kept until the pull has ended.
+	RegistryAuth string `protobuf:"bytes,3,opt,name=registry_auth,json=registryAuth,proto3" json:"registry_auth,omitempty"`
+	// Only checks. The answer's task has no id.
+	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LaunchRequest) Reset() {
 	*x = LaunchRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[7]
+	mi := &file_berthv1_berth_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +667,7 @@ func (x *LaunchRequest) String() string {
 func (*LaunchRequest) ProtoMessage() {}
 
 func (x *LaunchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[7]
+	mi := &file_berthv1_berth_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +680,7 @@ func (x *LaunchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchRequest.ProtoReflect.Descriptor instead.
 func (*LaunchRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{7}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LaunchRequest) GetSpec() *TaskSpec {
@@ -895,6 +697,20 @@ func (x *LaunchRequest) GetKey() string {
 	return ""
 }
 
+func (x *LaunchRequest) GetRegistryAuth() string {
+	if x != nil {
+		return x.RegistryAuth
+	}
+	return ""
+}
+
+func (x *LaunchRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 type LaunchResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
@@ -904,7 +720,7 @@ type LaunchResponse struct {
 
 func (x *LaunchResponse) Reset() {
 	*x = LaunchResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[8]
+	mi := &file_berthv1_berth_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +732,7 @@ func (x *LaunchResponse) String() string {
 func (*LaunchResponse) ProtoMessage() {}
 
 func (x *LaunchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[8]
+	mi := &file_berthv1_berth_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +745,7 @@ func (x *LaunchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchResponse.ProtoReflect.Descriptor instead.
 func (*LaunchResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{8}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LaunchResponse) GetTask() *Task {
@@ -948,7 +764,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[9]
+	mi := &file_berthv1_berth_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +776,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[9]
+	mi := &file_berthv1_berth_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +789,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{9}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetTaskRequest) GetTask() string {
@@ -992,7 +808,7 @@ type GetTaskResponse struct {
 
 func (x *GetTaskResponse) Reset() {
 	*x = GetTaskResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[10]
+	mi := &file_berthv1_berth_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +820,7 @@ func (x *GetTaskResponse) String() string {
 func (*GetTaskResponse) ProtoMessage() {}
 
 func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[10]
+	mi := &file_berthv1_berth_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +833,7 @@ func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskResponse.ProtoReflect.Descriptor instead.
 func (*GetTaskResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{10}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetTaskResponse) GetTask() *Task {
@@ -1030,14 +846,16 @@ func (x *GetTaskResponse) GetTask() *Task {
 type ListTasksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Include ended tasks.
-	All           bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,1,opt,name=all,proto3" json:"all,omitempty"`
+	// List this array's tasks, which are otherwise left out.
+	Array         string `protobuf:"bytes,2,opt,name=array,proto3" json:"array,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[11]
+	mi := &file_berthv1_berth_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +867,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[11]
+	mi := &file_berthv1_berth_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +880,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{11}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListTasksRequest) GetAll() bool {
@@ -1070,6 +888,13 @@ func (x *ListTasksRequest) GetAll() bool {
 		return x.All
 	}
 	return false
+}
+
+func (x *ListTasksRequest) GetArray() string {
+	if x != nil {
+		return x.Array
+	}
+	return ""
 }
 
 type ListTasksResponse struct {
@@ -1081,7 +906,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[12]
+	mi := &file_berthv1_berth_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +918,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[12]
+	mi := &file_berthv1_berth_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +931,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{12}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -1125,7 +950,7 @@ type WatchTaskRequest struct {
 
 func (x *WatchTaskRequest) Reset() {
 	*x = WatchTaskRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[13]
+	mi := &file_berthv1_berth_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +962,7 @@ func (x *WatchTaskRequest) String() string {
 func (*WatchTaskRequest) ProtoMessage() {}
 
 func (x *WatchTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[13]
+	mi := &file_berthv1_berth_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +975,7 @@ func (x *WatchTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchTaskRequest.ProtoReflect.Descriptor instead.
 func (*WatchTaskRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{13}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchTaskRequest) GetTask() string {
@@ -1169,7 +994,7 @@ type WatchTaskResponse struct {
 
 func (x *WatchTaskResponse) Reset() {
 	*x = WatchTaskResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[14]
+	mi := &file_berthv1_berth_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1006,7 @@ func (x *WatchTaskResponse) String() string {
 func (*WatchTaskResponse) ProtoMessage() {}
 
 func (x *WatchTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[14]
+	mi := &file_berthv1_berth_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1019,7 @@ func (x *WatchTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchTaskResponse.ProtoReflect.Descriptor instead.
 func (*WatchTaskResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{14}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchTaskResponse) GetTask() *Task {
@@ -1210,14 +1035,18 @@ type ReadLogsRequest struct {
 	// Go on until the task has ended.
 	Follow bool `protobuf:"varint,2,opt,name=follow,proto3" json:"follow,omitempty"`
 	// Where to resume: the last next_offset received.
-	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// With offset 0, begin this many lines from the end.
+	Tail *uint32 `protobuf:"varint,4,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
+	// Leave out what was written earlier.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[15]
+	mi := &file_berthv1_berth_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1058,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[15]
+	mi := &file_berthv1_berth_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1071,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{15}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadLogsRequest) GetTask() string {
@@ -1266,6 +1095,20 @@ func (x *ReadLogsRequest) GetOffset() uint64 {
 	return 0
 }
 
+func (x *ReadLogsRequest) GetTail() uint32 {
+	if x != nil && x.Tail != nil {
+		return *x.Tail
+	}
+	return 0
+}
+
+func (x *ReadLogsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 type ReadLogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "stdout", "stderr", or "berth" for a notice about the log itself.
@@ -1281,7 +1124,7 @@ type ReadLogsResponse struct {
 
 func (x *ReadLogsResponse) Reset() {
 	*x = ReadLogsResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[16]
+	mi := &file_berthv1_berth_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1136,7 @@ func (x *ReadLogsResponse) String() string {
 func (*ReadLogsResponse) ProtoMessage() {}
 
 func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[16]
+	mi := &file_berthv1_berth_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1149,7 @@ func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogsResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{16}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadLogsResponse) GetStream() string {
@@ -1347,7 +1190,7 @@ func (x *ReadLogsResponse) GetMissedBytes() uint64 {
 type StopTaskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Task  string                 `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	// The time between the stop signal and SIGKILL: 10 s if unset. 0 kills at once.
+	// The time between the stop signal and SIGKILL: the task's stop_timeout if unset. 0 kills at once.
 	Grace         *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1355,7 +1198,7 @@ type StopTaskRequest struct {
 
 func (x *StopTaskRequest) Reset() {
 	*x = StopTaskRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[17]
+	mi := &file_berthv1_berth_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1210,7 @@ func (x *StopTaskRequest) String() string {
 func (*StopTaskRequest) ProtoMessage() {}
 
 func (x *StopTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[17]
+	mi := &file_berthv1_berth_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1223,7 @@ func (x *StopTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopTaskRequest.ProtoReflect.Descriptor instead.
 func (*StopTaskRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{17}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StopTaskRequest) GetTask() string {
@@ -1406,7 +1249,7 @@ type StopTaskResponse struct {
 
 func (x *StopTaskResponse) Reset() {
 	*x = StopTaskResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[18]
+	mi := &file_berthv1_berth_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1261,7 @@ func (x *StopTaskResponse) String() string {
 func (*StopTaskResponse) ProtoMessage() {}
 
 func (x *StopTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[18]
+	mi := &file_berthv1_berth_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1274,7 @@ func (x *StopTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopTaskResponse.ProtoReflect.Descriptor instead.
 func (*StopTaskResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{18}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StopTaskResponse) GetTask() *Task {
@@ -1451,7 +1294,7 @@ type SignalTaskRequest struct {
 
 func (x *SignalTaskRequest) Reset() {
 	*x = SignalTaskRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[19]
+	mi := &file_berthv1_berth_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1306,7 @@ func (x *SignalTaskRequest) String() string {
 func (*SignalTaskRequest) ProtoMessage() {}
 
 func (x *SignalTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[19]
+	mi := &file_berthv1_berth_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1319,7 @@ func (x *SignalTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalTaskRequest.ProtoReflect.Descriptor instead.
 func (*SignalTaskRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{19}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SignalTaskRequest) GetTask() string {
@@ -1501,7 +1344,7 @@ type SignalTaskResponse struct {
 
 func (x *SignalTaskResponse) Reset() {
 	*x = SignalTaskResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[20]
+	mi := &file_berthv1_berth_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1513,7 +1356,7 @@ func (x *SignalTaskResponse) String() string {
 func (*SignalTaskResponse) ProtoMessage() {}
 
 func (x *SignalTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[20]
+	mi := &file_berthv1_berth_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1526,7 +1369,7 @@ func (x *SignalTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalTaskResponse.ProtoReflect.Descriptor instead.
 func (*SignalTaskResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{20}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{17}
 }
 
 type RemoveTaskRequest struct {
@@ -1540,7 +1383,7 @@ type RemoveTaskRequest struct {
 
 func (x *RemoveTaskRequest) Reset() {
 	*x = RemoveTaskRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[21]
+	mi := &file_berthv1_berth_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1395,7 @@ func (x *RemoveTaskRequest) String() string {
 func (*RemoveTaskRequest) ProtoMessage() {}
 
 func (x *RemoveTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[21]
+	mi := &file_berthv1_berth_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1408,7 @@ func (x *RemoveTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveTaskRequest.ProtoReflect.Descriptor instead.
 func (*RemoveTaskRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{21}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RemoveTaskRequest) GetTask() string {
@@ -1590,7 +1433,7 @@ type RemoveTaskResponse struct {
 
 func (x *RemoveTaskResponse) Reset() {
 	*x = RemoveTaskResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[22]
+	mi := &file_berthv1_berth_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1445,7 @@ func (x *RemoveTaskResponse) String() string {
 func (*RemoveTaskResponse) ProtoMessage() {}
 
 func (x *RemoveTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[22]
+	mi := &file_berthv1_berth_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1458,710 @@ func (x *RemoveTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveTaskResponse.ProtoReflect.Descriptor instead.
 func (*RemoveTaskResponse) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{19}
+}
+
+// What is unset stays as it is.
+type UpdateTaskRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Task        string                 `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Gpus        *float64               `protobuf:"fixed64,2,opt,name=gpus,proto3,oneof" json:"gpus,omitempty"`
+	Cpus        *float64               `protobuf:"fixed64,3,opt,name=cpus,proto3,oneof" json:"cpus,omitempty"`
+	MemoryBytes *int64                 `protobuf:"varint,4,opt,name=memory_bytes,json=memoryBytes,proto3,oneof" json:"memory_bytes,omitempty"`
+	// The new whole limit, not an addition.
+	TimeLimit     *durationpb.Duration `protobuf:"bytes,5,opt,name=time_limit,json=timeLimit,proto3" json:"time_limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateTaskRequest) Reset() {
+	*x = UpdateTaskRequest{}
+	mi := &file_berthv1_berth_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateTaskRequest) ProtoMessage() {}
+
+func (x *UpdateTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateTaskRequest.ProtoReflect.Descriptor instead.
+func (*UpdateTaskRequest) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *UpdateTaskRequest) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *UpdateTaskRequest) GetGpus() float64 {
+	if x != nil && x.Gpus != nil {
+		return *x.Gpus
+	}
+	return 0
+}
+
+func (x *UpdateTaskRequest) GetCpus() float64 {
+	if x != nil && x.Cpus != nil {
+		return *x.Cpus
+	}
+	return 0
+}
+
+func (x *UpdateTaskRequest) GetMemoryBytes() int64 {
+	if x != nil && x.MemoryBytes != nil {
+		return *x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *UpdateTaskRequest) GetTimeLimit() *durationpb.Duration {
+	if x != nil {
+		return x.TimeLimit
+	}
+	return nil
+}
+
+type UpdateTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateTaskResponse) Reset() {
+	*x = UpdateTaskResponse{}
+	mi := &file_berthv1_berth_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateTaskResponse) ProtoMessage() {}
+
+func (x *UpdateTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateTaskResponse.ProtoReflect.Descriptor instead.
+func (*UpdateTaskResponse) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *UpdateTaskResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+type RetryTaskRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          string                 `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryTaskRequest) Reset() {
+	*x = RetryTaskRequest{}
+	mi := &file_berthv1_berth_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryTaskRequest) ProtoMessage() {}
+
+func (x *RetryTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryTaskRequest.ProtoReflect.Descriptor instead.
+func (*RetryTaskRequest) Descriptor() ([]byte, []int) {
 	return file_berthv1_berth_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *RetryTaskRequest) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+type RetryTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryTaskResponse) Reset() {
+	*x = RetryTaskResponse{}
+	mi := &file_berthv1_berth_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryTaskResponse) ProtoMessage() {}
+
+func (x *RetryTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryTaskResponse.ProtoReflect.Descriptor instead.
+func (*RetryTaskResponse) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *RetryTaskResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+// Input is a piece of what a user types or pipes. Any of its fields may be set.
+type Input struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// Ends stdin, after data.
+	Close bool `protobuf:"varint,2,opt,name=close,proto3" json:"close,omitempty"`
+	// The terminal's new size.
+	Rows          uint32 `protobuf:"varint,3,opt,name=rows,proto3" json:"rows,omitempty"`
+	Columns       uint32 `protobuf:"varint,4,opt,name=columns,proto3" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Input) Reset() {
+	*x = Input{}
+	mi := &file_berthv1_berth_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Input) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Input) ProtoMessage() {}
+
+func (x *Input) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Input.ProtoReflect.Descriptor instead.
+func (*Input) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Input) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Input) GetClose() bool {
+	if x != nil {
+		return x.Close
+	}
+	return false
+}
+
+func (x *Input) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *Input) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
+}
+
+type SendInputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message only.
+	Task          string `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Input         *Input `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendInputRequest) Reset() {
+	*x = SendInputRequest{}
+	mi := &file_berthv1_berth_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendInputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendInputRequest) ProtoMessage() {}
+
+func (x *SendInputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendInputRequest.ProtoReflect.Descriptor instead.
+func (*SendInputRequest) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *SendInputRequest) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *SendInputRequest) GetInput() *Input {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+type SendInputResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendInputResponse) Reset() {
+	*x = SendInputResponse{}
+	mi := &file_berthv1_berth_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendInputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendInputResponse) ProtoMessage() {}
+
+func (x *SendInputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendInputResponse.ProtoReflect.Descriptor instead.
+func (*SendInputResponse) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{26}
+}
+
+type ExecRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These four are in the first message only.
+	Task          string   `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	Command       []string `protobuf:"bytes,2,rep,name=command,proto3" json:"command,omitempty"`
+	Tty           bool     `protobuf:"varint,3,opt,name=tty,proto3" json:"tty,omitempty"`
+	Stdin         bool     `protobuf:"varint,4,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	Input         *Input   `protobuf:"bytes,5,opt,name=input,proto3" json:"input,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecRequest) Reset() {
+	*x = ExecRequest{}
+	mi := &file_berthv1_berth_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecRequest) ProtoMessage() {}
+
+func (x *ExecRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
+func (*ExecRequest) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ExecRequest) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *ExecRequest) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *ExecRequest) GetTty() bool {
+	if x != nil {
+		return x.Tty
+	}
+	return false
+}
+
+func (x *ExecRequest) GetStdin() bool {
+	if x != nil {
+		return x.Stdin
+	}
+	return false
+}
+
+func (x *ExecRequest) GetInput() *Input {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+type ExecResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "stdout" or "stderr".
+	Stream string `protobuf:"bytes,1,opt,name=stream,proto3" json:"stream,omitempty"`
+	Data   []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// In the last message only.
+	ExitCode      *int32 `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecResponse) Reset() {
+	*x = ExecResponse{}
+	mi := &file_berthv1_berth_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecResponse) ProtoMessage() {}
+
+func (x *ExecResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
+func (*ExecResponse) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ExecResponse) GetStream() string {
+	if x != nil {
+		return x.Stream
+	}
+	return ""
+}
+
+func (x *ExecResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetExitCode() int32 {
+	if x != nil && x.ExitCode != nil {
+		return *x.ExitCode
+	}
+	return 0
+}
+
+type CopyOutRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  string                 `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// In the container.
+	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyOutRequest) Reset() {
+	*x = CopyOutRequest{}
+	mi := &file_berthv1_berth_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyOutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyOutRequest) ProtoMessage() {}
+
+func (x *CopyOutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyOutRequest.ProtoReflect.Descriptor instead.
+func (*CopyOutRequest) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *CopyOutRequest) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *CopyOutRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+type CopyOutResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyOutResponse) Reset() {
+	*x = CopyOutResponse{}
+	mi := &file_berthv1_berth_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyOutResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyOutResponse) ProtoMessage() {}
+
+func (x *CopyOutResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyOutResponse.ProtoReflect.Descriptor instead.
+func (*CopyOutResponse) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *CopyOutResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type WatchEventsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchEventsRequest) Reset() {
+	*x = WatchEventsRequest{}
+	mi := &file_berthv1_berth_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchEventsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchEventsRequest) ProtoMessage() {}
+
+func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
+func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{31}
+}
+
+type WatchEventsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// The task's new state, or "updated" or "removed".
+	Type          string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
+	Task          *Task  `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchEventsResponse) Reset() {
+	*x = WatchEventsResponse{}
+	mi := &file_berthv1_berth_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchEventsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchEventsResponse) ProtoMessage() {}
+
+func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_berth_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
+func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *WatchEventsResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *WatchEventsResponse) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *WatchEventsResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
 }
 
 type GetTraceRequest struct {
@@ -1627,7 +2173,7 @@ type GetTraceRequest struct {
 
 func (x *GetTraceRequest) Reset() {
 	*x = GetTraceRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[23]
+	mi := &file_berthv1_berth_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +2185,7 @@ func (x *GetTraceRequest) String() string {
 func (*GetTraceRequest) ProtoMessage() {}
 
 func (x *GetTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[23]
+	mi := &file_berthv1_berth_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +2198,7 @@ func (x *GetTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTraceRequest.ProtoReflect.Descriptor instead.
 func (*GetTraceRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{23}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetTraceRequest) GetTask() string {
@@ -1672,7 +2218,7 @@ type GetTraceResponse struct {
 
 func (x *GetTraceResponse) Reset() {
 	*x = GetTraceResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[24]
+	mi := &file_berthv1_berth_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +2230,7 @@ func (x *GetTraceResponse) String() string {
 func (*GetTraceResponse) ProtoMessage() {}
 
 func (x *GetTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[24]
+	mi := &file_berthv1_berth_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +2243,7 @@ func (x *GetTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTraceResponse.ProtoReflect.Descriptor instead.
 func (*GetTraceResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{24}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetTraceResponse) GetTraceId() string {
@@ -1722,7 +2268,7 @@ type ListGpusRequest struct {
 
 func (x *ListGpusRequest) Reset() {
 	*x = ListGpusRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[25]
+	mi := &file_berthv1_berth_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +2280,7 @@ func (x *ListGpusRequest) String() string {
 func (*ListGpusRequest) ProtoMessage() {}
 
 func (x *ListGpusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[25]
+	mi := &file_berthv1_berth_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +2293,7 @@ func (x *ListGpusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGpusRequest.ProtoReflect.Descriptor instead.
 func (*ListGpusRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{25}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{35}
 }
 
 type ListGpusResponse struct {
@@ -1763,7 +2309,7 @@ type ListGpusResponse struct {
 
 func (x *ListGpusResponse) Reset() {
 	*x = ListGpusResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[26]
+	mi := &file_berthv1_berth_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +2321,7 @@ func (x *ListGpusResponse) String() string {
 func (*ListGpusResponse) ProtoMessage() {}
 
 func (x *ListGpusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[26]
+	mi := &file_berthv1_berth_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +2334,7 @@ func (x *ListGpusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGpusResponse.ProtoReflect.Descriptor instead.
 func (*ListGpusResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{26}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListGpusResponse) GetGpus() []*Gpu {
@@ -1824,7 +2370,7 @@ type GpuLinks struct {
 
 func (x *GpuLinks) Reset() {
 	*x = GpuLinks{}
-	mi := &file_berthv1_berth_proto_msgTypes[27]
+	mi := &file_berthv1_berth_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1836,7 +2382,7 @@ func (x *GpuLinks) String() string {
 func (*GpuLinks) ProtoMessage() {}
 
 func (x *GpuLinks) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[27]
+	mi := &file_berthv1_berth_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1849,7 +2395,7 @@ func (x *GpuLinks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuLinks.ProtoReflect.Descriptor instead.
 func (*GpuLinks) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{27}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GpuLinks) GetLinks() []string {
@@ -1876,7 +2422,7 @@ type DrainGpuRequest struct {
 
 func (x *DrainGpuRequest) Reset() {
 	*x = DrainGpuRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[28]
+	mi := &file_berthv1_berth_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +2434,7 @@ func (x *DrainGpuRequest) String() string {
 func (*DrainGpuRequest) ProtoMessage() {}
 
 func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[28]
+	mi := &file_berthv1_berth_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +2447,7 @@ func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuRequest.ProtoReflect.Descriptor instead.
 func (*DrainGpuRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{28}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DrainGpuRequest) GetGpu() string {
@@ -1919,7 +2465,7 @@ type DrainGpuResponse struct {
 
 func (x *DrainGpuResponse) Reset() {
 	*x = DrainGpuResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[29]
+	mi := &file_berthv1_berth_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1931,7 +2477,7 @@ func (x *DrainGpuResponse) String() string {
 func (*DrainGpuResponse) ProtoMessage() {}
 
 func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[29]
+	mi := &file_berthv1_berth_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1944,7 +2490,7 @@ func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuResponse.ProtoReflect.Descriptor instead.
 func (*DrainGpuResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{29}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{39}
 }
 
 type UndrainGpuRequest struct {
@@ -1957,7 +2503,7 @@ type UndrainGpuRequest struct {
 
 func (x *UndrainGpuRequest) Reset() {
 	*x = UndrainGpuRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[30]
+	mi := &file_berthv1_berth_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2515,7 @@ func (x *UndrainGpuRequest) String() string {
 func (*UndrainGpuRequest) ProtoMessage() {}
 
 func (x *UndrainGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[30]
+	mi := &file_berthv1_berth_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2528,7 @@ func (x *UndrainGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndrainGpuRequest.ProtoReflect.Descriptor instead.
 func (*UndrainGpuRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{30}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *UndrainGpuRequest) GetGpu() string {
@@ -2000,7 +2546,7 @@ type UndrainGpuResponse struct {
 
 func (x *UndrainGpuResponse) Reset() {
 	*x = UndrainGpuResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[31]
+	mi := &file_berthv1_berth_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2558,7 @@ func (x *UndrainGpuResponse) String() string {
 func (*UndrainGpuResponse) ProtoMessage() {}
 
 func (x *UndrainGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[31]
+	mi := &file_berthv1_berth_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2571,7 @@ func (x *UndrainGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndrainGpuResponse.ProtoReflect.Descriptor instead.
 func (*UndrainGpuResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{31}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{41}
 }
 
 type GetInfoRequest struct {
@@ -2036,7 +2582,7 @@ type GetInfoRequest struct {
 
 func (x *GetInfoRequest) Reset() {
 	*x = GetInfoRequest{}
-	mi := &file_berthv1_berth_proto_msgTypes[32]
+	mi := &file_berthv1_berth_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2048,7 +2594,7 @@ func (x *GetInfoRequest) String() string {
 func (*GetInfoRequest) ProtoMessage() {}
 
 func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[32]
+	mi := &file_berthv1_berth_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2061,7 +2607,7 @@ func (x *GetInfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoRequest.ProtoReflect.Descriptor instead.
 func (*GetInfoRequest) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{32}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{42}
 }
 
 type GetInfoResponse struct {
@@ -2077,7 +2623,7 @@ type GetInfoResponse struct {
 
 func (x *GetInfoResponse) Reset() {
 	*x = GetInfoResponse{}
-	mi := &file_berthv1_berth_proto_msgTypes[33]
+	mi := &file_berthv1_berth_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2635,7 @@ func (x *GetInfoResponse) String() string {
 func (*GetInfoResponse) ProtoMessage() {}
 
 func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_berth_proto_msgTypes[33]
+	mi := &file_berthv1_berth_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2648,7 @@ func (x *GetInfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInfoResponse.ProtoReflect.Descriptor instead.
 func (*GetInfoResponse) Descriptor() ([]byte, []int) {
-	return file_berthv1_berth_proto_rawDescGZIP(), []int{33}
+	return file_berthv1_berth_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetInfoResponse) GetVersion() string {
@@ -2137,46 +2683,7 @@ var File_berthv1_berth_proto protoreflect.FileDescriptor
 
 const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
-	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x04\n" +
-	"\bTaskSpec\x12\x14\n" +
-	"\x05image\x18\x01 \x01(\tR\x05image\x12\x18\n" +
-	"\acommand\x18\x02 \x03(\tR\acommand\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\x12(\n" +
-	"\x04gpus\x18\x04 \x01(\v2\x14.berth.v1.GpuRequestR\x04gpus\x12\x12\n" +
-	"\x04cpus\x18\x05 \x01(\x01R\x04cpus\x12!\n" +
-	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\x12-\n" +
-	"\x03env\x18\a \x03(\v2\x1b.berth.v1.TaskSpec.EnvEntryR\x03env\x12'\n" +
-	"\x06mounts\x18\b \x03(\v2\x0f.berth.v1.MountR\x06mounts\x12\x1f\n" +
-	"\vworking_dir\x18\t \x01(\tR\n" +
-	"workingDir\x12\x18\n" +
-	"\anetwork\x18\n" +
-	" \x01(\tR\anetwork\x12\x1e\n" +
-	"\n" +
-	"privileged\x18\v \x01(\bR\n" +
-	"privileged\x12\x17\n" +
-	"\ano_wait\x18\f \x01(\bR\x06noWait\x12\x1f\n" +
-	"\vauto_remove\x18\r \x01(\bR\n" +
-	"autoRemove\x121\n" +
-	"\arestart\x18\x0e \x01(\v2\x17.berth.v1.RestartPolicyR\arestart\x1a6\n" +
-	"\bEnvEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xaf\x01\n" +
-	"\n" +
-	"GpuRequest\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\x01R\x05count\x12\x10\n" +
-	"\x03all\x18\x02 \x01(\bR\x03all\x12\x18\n" +
-	"\adevices\x18\x03 \x03(\tR\adevices\x12\x1f\n" +
-	"\vmig_profile\x18\x04 \x01(\tR\n" +
-	"migProfile\x12\x14\n" +
-	"\x05model\x18\x05 \x01(\tR\x05model\x12(\n" +
-	"\x10min_memory_bytes\x18\x06 \x01(\x03R\x0eminMemoryBytes\"T\n" +
-	"\x05Mount\x12\x16\n" +
-	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
-	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1b\n" +
-	"\tread_only\x18\x03 \x01(\bR\breadOnly\"F\n" +
-	"\rRestartPolicy\x12\x12\n" +
-	"\x04mode\x18\x01 \x01(\tR\x04mode\x12!\n" +
-	"\fmax_restarts\x18\x02 \x01(\x05R\vmaxRestarts\"\x97\x05\n" +
+	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8c\b\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2202,7 +2709,23 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
 	"collect_at\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\tcollectAt\x12\x1d\n" +
 	"\n" +
-	"gpu_faults\x18\x14 \x03(\tR\tgpuFaults\"\x85\x04\n" +
+	"gpu_faults\x18\x14 \x03(\tR\tgpuFaults\x12\x12\n" +
+	"\x04user\x18\x15 \x01(\tR\x04user\x12\x16\n" +
+	"\x06parent\x18\x16 \x01(\tR\x06parent\x12$\n" +
+	"\x05ports\x18\x17 \x03(\v2\x0e.berth.v1.PortR\x05ports\x12\x16\n" +
+	"\x06health\x18\x18 \x01(\tR\x06health\x12%\n" +
+	"\x0equeue_position\x18\x19 \x01(\x05R\rqueuePosition\x12A\n" +
+	"\x0eexpected_start\x18\x1a \x01(\v2\x1a.google.protobuf.TimestampR\rexpectedStart\x126\n" +
+	"\bdeadline\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12+\n" +
+	"\x05array\x18\x1c \x01(\v2\x15.berth.v1.ArrayStatusR\x05array\x12\x19\n" +
+	"\barray_id\x18\x1d \x01(\tR\aarrayId\x12\x1f\n" +
+	"\varray_index\x18\x1e \x01(\x05R\n" +
+	"arrayIndex\"q\n" +
+	"\vArrayStatus\x12\x14\n" +
+	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x18\n" +
+	"\arunning\x18\x02 \x01(\x05R\arunning\x12\x1a\n" +
+	"\bfinished\x18\x03 \x01(\x05R\bfinished\x12\x16\n" +
+	"\x06failed\x18\x04 \x01(\x05R\x06failed\"\x85\x04\n" +
 	"\x03Gpu\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x14\n" +
 	"\x05minor\x18\x02 \x01(\x05R\x05minor\x12\x12\n" +
@@ -2237,28 +2760,34 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"attributes\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"I\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x87\x01\n" +
 	"\rLaunchRequest\x12&\n" +
 	"\x04spec\x18\x01 \x01(\v2\x12.berth.v1.TaskSpecR\x04spec\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"4\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12#\n" +
+	"\rregistry_auth\x18\x03 \x01(\tR\fregistryAuth\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"4\n" +
 	"\x0eLaunchResponse\x12\"\n" +
 	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\"$\n" +
 	"\x0eGetTaskRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\"5\n" +
 	"\x0fGetTaskResponse\x12\"\n" +
-	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\"$\n" +
+	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\":\n" +
 	"\x10ListTasksRequest\x12\x10\n" +
-	"\x03all\x18\x01 \x01(\bR\x03all\"9\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\x12\x14\n" +
+	"\x05array\x18\x02 \x01(\tR\x05array\"9\n" +
 	"\x11ListTasksResponse\x12$\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x0e.berth.v1.TaskR\x05tasks\"&\n" +
 	"\x10WatchTaskRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\"7\n" +
 	"\x11WatchTaskResponse\x12\"\n" +
-	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\"U\n" +
+	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\"\xa9\x01\n" +
 	"\x0fReadLogsRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x04R\x06offset\"\xb2\x01\n" +
+	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x17\n" +
+	"\x04tail\x18\x04 \x01(\rH\x00R\x04tail\x88\x01\x01\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05sinceB\a\n" +
+	"\x05_tail\"\xb2\x01\n" +
 	"\x10ReadLogsResponse\x12\x16\n" +
 	"\x06stream\x18\x01 \x01(\tR\x06stream\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12.\n" +
@@ -2278,7 +2807,54 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\x11RemoveTaskRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x14\n" +
-	"\x12RemoveTaskResponse\"%\n" +
+	"\x12RemoveTaskResponse\"\xde\x01\n" +
+	"\x11UpdateTaskRequest\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\tR\x04task\x12\x17\n" +
+	"\x04gpus\x18\x02 \x01(\x01H\x00R\x04gpus\x88\x01\x01\x12\x17\n" +
+	"\x04cpus\x18\x03 \x01(\x01H\x01R\x04cpus\x88\x01\x01\x12&\n" +
+	"\fmemory_bytes\x18\x04 \x01(\x03H\x02R\vmemoryBytes\x88\x01\x01\x128\n" +
+	"\n" +
+	"time_limit\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimitB\a\n" +
+	"\x05_gpusB\a\n" +
+	"\x05_cpusB\x0f\n" +
+	"\r_memory_bytes\"8\n" +
+	"\x12UpdateTaskResponse\x12\"\n" +
+	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\"&\n" +
+	"\x10RetryTaskRequest\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\tR\x04task\"7\n" +
+	"\x11RetryTaskResponse\x12\"\n" +
+	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\"_\n" +
+	"\x05Input\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x14\n" +
+	"\x05close\x18\x02 \x01(\bR\x05close\x12\x12\n" +
+	"\x04rows\x18\x03 \x01(\rR\x04rows\x12\x18\n" +
+	"\acolumns\x18\x04 \x01(\rR\acolumns\"M\n" +
+	"\x10SendInputRequest\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\tR\x04task\x12%\n" +
+	"\x05input\x18\x02 \x01(\v2\x0f.berth.v1.InputR\x05input\"\x13\n" +
+	"\x11SendInputResponse\"\x8a\x01\n" +
+	"\vExecRequest\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\tR\x04task\x12\x18\n" +
+	"\acommand\x18\x02 \x03(\tR\acommand\x12\x10\n" +
+	"\x03tty\x18\x03 \x01(\bR\x03tty\x12\x14\n" +
+	"\x05stdin\x18\x04 \x01(\bR\x05stdin\x12%\n" +
+	"\x05input\x18\x05 \x01(\v2\x0f.berth.v1.InputR\x05input\"j\n" +
+	"\fExecResponse\x12\x16\n" +
+	"\x06stream\x18\x01 \x01(\tR\x06stream\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12 \n" +
+	"\texit_code\x18\x03 \x01(\x05H\x00R\bexitCode\x88\x01\x01B\f\n" +
+	"\n" +
+	"_exit_code\"8\n" +
+	"\x0eCopyOutRequest\x12\x12\n" +
+	"\x04task\x18\x01 \x01(\tR\x04task\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"%\n" +
+	"\x0fCopyOutResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x14\n" +
+	"\x12WatchEventsRequest\"}\n" +
+	"\x13WatchEventsResponse\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\tR\x04type\x12\"\n" +
+	"\x04task\x18\x03 \x01(\v2\x0e.berth.v1.TaskR\x04task\"%\n" +
 	"\x0fGetTraceRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\"S\n" +
 	"\x10GetTraceResponse\x12\x19\n" +
@@ -2305,7 +2881,7 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\x06actors\x18\x03 \x01(\x05R\x06actors\x12\x1e\n" +
 	"\n" +
 	"goroutines\x18\x04 \x01(\x05R\n" +
-	"goroutines2\x87\a\n" +
+	"goroutines2\xde\r\n" +
 	"\fBerthService\x12;\n" +
 	"\x06Launch\x12\x17.berth.v1.LaunchRequest\x1a\x18.berth.v1.LaunchResponse\x12>\n" +
 	"\aGetTask\x12\x18.berth.v1.GetTaskRequest\x1a\x19.berth.v1.GetTaskResponse\x12F\n" +
@@ -2316,12 +2892,27 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
 	"SignalTask\x12\x1b.berth.v1.SignalTaskRequest\x1a\x1c.berth.v1.SignalTaskResponse\x12G\n" +
 	"\n" +
-	"RemoveTask\x12\x1b.berth.v1.RemoveTaskRequest\x1a\x1c.berth.v1.RemoveTaskResponse\x12A\n" +
+	"RemoveTask\x12\x1b.berth.v1.RemoveTaskRequest\x1a\x1c.berth.v1.RemoveTaskResponse\x12G\n" +
+	"\n" +
+	"UpdateTask\x12\x1b.berth.v1.UpdateTaskRequest\x1a\x1c.berth.v1.UpdateTaskResponse\x12D\n" +
+	"\tRetryTask\x12\x1a.berth.v1.RetryTaskRequest\x1a\x1b.berth.v1.RetryTaskResponse\x12F\n" +
+	"\tSendInput\x12\x1a.berth.v1.SendInputRequest\x1a\x1b.berth.v1.SendInputResponse(\x01\x129\n" +
+	"\x04Exec\x12\x15.berth.v1.ExecRequest\x1a\x16.berth.v1.ExecResponse(\x010\x01\x12@\n" +
+	"\aCopyOut\x12\x18.berth.v1.CopyOutRequest\x1a\x19.berth.v1.CopyOutResponse0\x01\x12L\n" +
+	"\vWatchEvents\x12\x1c.berth.v1.WatchEventsRequest\x1a\x1d.berth.v1.WatchEventsResponse0\x01\x12A\n" +
 	"\bGetTrace\x12\x19.berth.v1.GetTraceRequest\x1a\x1a.berth.v1.GetTraceResponse\x12A\n" +
 	"\bListGpus\x12\x19.berth.v1.ListGpusRequest\x1a\x1a.berth.v1.ListGpusResponse\x12A\n" +
 	"\bDrainGpu\x12\x19.berth.v1.DrainGpuRequest\x1a\x1a.berth.v1.DrainGpuResponse\x12G\n" +
 	"\n" +
-	"UndrainGpu\x12\x1b.berth.v1.UndrainGpuRequest\x1a\x1c.berth.v1.UndrainGpuResponse\x12>\n" +
+	"UndrainGpu\x12\x1b.berth.v1.UndrainGpuRequest\x1a\x1c.berth.v1.UndrainGpuResponse\x12D\n" +
+	"\tListRoles\x12\x1a.berth.v1.ListRolesRequest\x1a\x1b.berth.v1.ListRolesResponse\x12A\n" +
+	"\bGetUsage\x12\x19.berth.v1.GetUsageRequest\x1a\x1a.berth.v1.GetUsageResponse\x12K\n" +
+	"\n" +
+	"BuildImage\x12\x1b.berth.v1.BuildImageRequest\x1a\x1c.berth.v1.BuildImageResponse(\x010\x01\x12H\n" +
+	"\tLoadImage\x12\x1a.berth.v1.LoadImageRequest\x1a\x1b.berth.v1.LoadImageResponse(\x010\x01\x12G\n" +
+	"\n" +
+	"ListImages\x12\x1b.berth.v1.ListImagesRequest\x1a\x1c.berth.v1.ListImagesResponse\x12J\n" +
+	"\vRemoveImage\x12\x1c.berth.v1.RemoveImageRequest\x1a\x1d.berth.v1.RemoveImageResponse\x12>\n" +
 	"\aGetInfo\x12\x18.berth.v1.GetInfoRequest\x1a\x19.berth.v1.GetInfoResponseB1Z/github.com/berth/berth/messages/berthv1b\x06proto3"
 
 var (
@@ -2336,103 +2927,158 @@ func file_berthv1_berth_proto_rawDescGZIP() []byte {
 	return file_berthv1_berth_proto_rawDescData
 }
 
-var file_berthv1_berth_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_berthv1_berth_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_berthv1_berth_proto_goTypes = []any{
-	(*TaskSpec)(nil),              // 0: berth.v1.TaskSpec
-	(*GpuRequest)(nil),            // 1: berth.v1.GpuRequest
-	(*Mount)(nil),                 // 2: berth.v1.Mount
-	(*RestartPolicy)(nil),         // 3: berth.v1.RestartPolicy
-	(*Task)(nil),                  // 4: berth.v1.Task
-	(*Gpu)(nil),                   // 5: berth.v1.Gpu
-	(*Span)(nil),                  // 6: berth.v1.Span
-	(*LaunchRequest)(nil),         // 7: berth.v1.LaunchRequest
-	(*LaunchResponse)(nil),        // 8: berth.v1.LaunchResponse
-	(*GetTaskRequest)(nil),        // 9: berth.v1.GetTaskRequest
-	(*GetTaskResponse)(nil),       // 10: berth.v1.GetTaskResponse
-	(*ListTasksRequest)(nil),      // 11: berth.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),     // 12: berth.v1.ListTasksResponse
-	(*WatchTaskRequest)(nil),      // 13: berth.v1.WatchTaskRequest
-	(*WatchTaskResponse)(nil),     // 14: berth.v1.WatchTaskResponse
-	(*ReadLogsRequest)(nil),       // 15: berth.v1.ReadLogsRequest
-	(*ReadLogsResponse)(nil),      // 16: berth.v1.ReadLogsResponse
-	(*StopTaskRequest)(nil),       // 17: berth.v1.StopTaskRequest
-	(*StopTaskResponse)(nil),      // 18: berth.v1.StopTaskResponse
-	(*SignalTaskRequest)(nil),     // 19: berth.v1.SignalTaskRequest
-	(*SignalTaskResponse)(nil),    // 20: berth.v1.SignalTaskResponse
-	(*RemoveTaskRequest)(nil),     // 21: berth.v1.RemoveTaskRequest
-	(*RemoveTaskResponse)(nil),    // 22: berth.v1.RemoveTaskResponse
-	(*GetTraceRequest)(nil),       // 23: berth.v1.GetTraceRequest
-	(*GetTraceResponse)(nil),      // 24: berth.v1.GetTraceResponse
-	(*ListGpusRequest)(nil),       // 25: berth.v1.ListGpusRequest
-	(*ListGpusResponse)(nil),      // 26: berth.v1.ListGpusResponse
-	(*GpuLinks)(nil),              // 27: berth.v1.GpuLinks
-	(*DrainGpuRequest)(nil),       // 28: berth.v1.DrainGpuRequest
-	(*DrainGpuResponse)(nil),      // 29: berth.v1.DrainGpuResponse
-	(*UndrainGpuRequest)(nil),     // 30: berth.v1.UndrainGpuRequest
-	(*UndrainGpuResponse)(nil),    // 31: berth.v1.UndrainGpuResponse
-	(*GetInfoRequest)(nil),        // 32: berth.v1.GetInfoRequest
-	(*GetInfoResponse)(nil),       // 33: berth.v1.GetInfoResponse
-	nil,                           // 34: berth.v1.TaskSpec.EnvEntry
-	nil,                           // 35: berth.v1.Span.AttributesEntry
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(*Task)(nil),                  // 0: berth.v1.Task
+	(*ArrayStatus)(nil),           // 1: berth.v1.ArrayStatus
+	(*Gpu)(nil),                   // 2: berth.v1.Gpu
+	(*Span)(nil),                  // 3: berth.v1.Span
+	(*LaunchRequest)(nil),         // 4: berth.v1.LaunchRequest
+	(*LaunchResponse)(nil),        // 5: berth.v1.LaunchResponse
+	(*GetTaskRequest)(nil),        // 6: berth.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),       // 7: berth.v1.GetTaskResponse
+	(*ListTasksRequest)(nil),      // 8: berth.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),     // 9: berth.v1.ListTasksResponse
+	(*WatchTaskRequest)(nil),      // 10: berth.v1.WatchTaskRequest
+	(*WatchTaskResponse)(nil),     // 11: berth.v1.WatchTaskResponse
+	(*ReadLogsRequest)(nil),       // 12: berth.v1.ReadLogsRequest
+	(*ReadLogsResponse)(nil),      // 13: berth.v1.ReadLogsResponse
+	(*StopTaskRequest)(nil),       // 14: berth.v1.StopTaskRequest
+	(*StopTaskResponse)(nil),      // 15: berth.v1.StopTaskResponse
+	(*SignalTaskRequest)(nil),     // 16: berth.v1.SignalTaskRequest
+	(*SignalTaskResponse)(nil),    // 17: berth.v1.SignalTaskResponse
+	(*RemoveTaskRequest)(nil),     // 18: berth.v1.RemoveTaskRequest
+	(*RemoveTaskResponse)(nil),    // 19: berth.v1.RemoveTaskResponse
+	(*UpdateTaskRequest)(nil),     // 20: berth.v1.UpdateTaskRequest
+	(*UpdateTaskResponse)(nil),    // 21: berth.v1.UpdateTaskResponse
+	(*RetryTaskRequest)(nil),      // 22: berth.v1.RetryTaskRequest
+	(*RetryTaskResponse)(nil),     // 23: berth.v1.RetryTaskResponse
+	(*Input)(nil),                 // 24: berth.v1.Input
+	(*SendInputRequest)(nil),      // 25: berth.v1.SendInputRequest
+	(*SendInputResponse)(nil),     // 26: berth.v1.SendInputResponse
+	(*ExecRequest)(nil),           // 27: berth.v1.ExecRequest
+	(*ExecResponse)(nil),          // 28: berth.v1.ExecResponse
+	(*CopyOutRequest)(nil),        // 29: berth.v1.CopyOutRequest
+	(*CopyOutResponse)(nil),       // 30: berth.v1.CopyOutResponse
+	(*WatchEventsRequest)(nil),    // 31: berth.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 32: berth.v1.WatchEventsResponse
+	(*GetTraceRequest)(nil),       // 33: berth.v1.GetTraceRequest
+	(*GetTraceResponse)(nil),      // 34: berth.v1.GetTraceResponse
+	(*ListGpusRequest)(nil),       // 35: berth.v1.ListGpusRequest
+	(*ListGpusResponse)(nil),      // 36: berth.v1.ListGpusResponse
+	(*GpuLinks)(nil),              // 37: berth.v1.GpuLinks
+	(*DrainGpuRequest)(nil),       // 38: berth.v1.DrainGpuRequest
+	(*DrainGpuResponse)(nil),      // 39: berth.v1.DrainGpuResponse
+	(*UndrainGpuRequest)(nil),     // 40: berth.v1.UndrainGpuRequest
+	(*UndrainGpuResponse)(nil),    // 41: berth.v1.UndrainGpuResponse
+	(*GetInfoRequest)(nil),        // 42: berth.v1.GetInfoRequest
+	(*GetInfoResponse)(nil),       // 43: berth.v1.GetInfoResponse
+	nil,                           // 44: berth.v1.Span.AttributesEntry
+	(*TaskSpec)(nil),              // 45: berth.v1.TaskSpec
+	(*timestamppb.Timestamp)(nil), // 46: google.protobuf.Timestamp
+	(*Port)(nil),                  // 47: berth.v1.Port
+	(*durationpb.Duration)(nil),   // 48: google.protobuf.Duration
+	(*ListRolesRequest)(nil),      // 49: berth.v1.ListRolesRequest
+	(*GetUsageRequest)(nil),       // 50: berth.v1.GetUsageRequest
+	(*BuildImageRequest)(nil),     // 51: berth.v1.BuildImageRequest
+	(*LoadImageRequest)(nil),      // 52: berth.v1.LoadImageRequest
+	(*ListImagesRequest)(nil),     // 53: berth.v1.ListImagesRequest
+	(*RemoveImageRequest)(nil),    // 54: berth.v1.RemoveImageRequest
+	(*ListRolesResponse)(nil),     // 55: berth.v1.ListRolesResponse
+	(*GetUsageResponse)(nil),      // 56: berth.v1.GetUsageResponse
+	(*BuildImageResponse)(nil),    // 57: berth.v1.BuildImageResponse
+	(*LoadImageResponse)(nil),     // 58: berth.v1.LoadImageResponse
+	(*ListImagesResponse)(nil),    // 59: berth.v1.ListImagesResponse
+	(*RemoveImageResponse)(nil),   // 60: berth.v1.RemoveImageResponse
 }
 var file_berthv1_berth_proto_depIdxs = []int32{
-	1,  // 0: berth.v1.TaskSpec.gpus:type_name -> berth.v1.GpuRequest
-	34, // 1: berth.v1.TaskSpec.env:type_name -> berth.v1.TaskSpec.EnvEntry
-	2,  // 2: berth.v1.TaskSpec.mounts:type_name -> berth.v1.Mount
-	3,  // 3: berth.v1.TaskSpec.restart:type_name -> berth.v1.RestartPolicy
-	5,  // 4: berth.v1.Task.gpus:type_name -> berth.v1.Gpu
-	0,  // 5: berth.v1.Task.spec:type_name -> berth.v1.TaskSpec
-	36, // 6: berth.v1.Task.created_at:type_name -> google.protobuf.Timestamp
-	36, // 7: berth.v1.Task.started_at:type_name -> google.protobuf.Timestamp
-	36, // 8: berth.v1.Task.ended_at:type_name -> google.protobuf.Timestamp
-	36, // 9: berth.v1.Task.collect_at:type_name -> google.protobuf.Timestamp
-	36, // 10: berth.v1.Span.start:type_name -> google.protobuf.Timestamp
-	36, // 11: berth.v1.Span.end:type_name -> google.protobuf.Timestamp
-	35, // 12: berth.v1.Span.attributes:type_name -> berth.v1.Span.AttributesEntry
-	0,  // 13: berth.v1.LaunchRequest.spec:type_name -> berth.v1.TaskSpec
-	4,  // 14: berth.v1.LaunchResponse.task:type_name -> berth.v1.Task
-	4,  // 15: berth.v1.GetTaskResponse.task:type_name -> berth.v1.Task
-	4,  // 16: berth.v1.ListTasksResponse.tasks:type_name -> berth.v1.Task
-	4,  // 17: berth.v1.WatchTaskResponse.task:type_name -> berth.v1.Task
-	36, // 18: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
-	37, // 19: berth.v1.StopTaskRequest.grace:type_name -> google.protobuf.Duration
-	4,  // 20: berth.v1.StopTaskResponse.task:type_name -> berth.v1.Task
-	6,  // 21: berth.v1.GetTraceResponse.spans:type_name -> berth.v1.Span
-	5,  // 22: berth.v1.ListGpusResponse.gpus:type_name -> berth.v1.Gpu
-	27, // 23: berth.v1.ListGpusResponse.topology:type_name -> berth.v1.GpuLinks
-	7,  // 24: berth.v1.BerthService.Launch:input_type -> berth.v1.LaunchRequest
-	9,  // 25: berth.v1.BerthService.GetTask:input_type -> berth.v1.GetTaskRequest
-	11, // 26: berth.v1.BerthService.ListTasks:input_type -> berth.v1.ListTasksRequest
-	13, // 27: berth.v1.BerthService.WatchTask:input_type -> berth.v1.WatchTaskRequest
-	15, // 28: berth.v1.BerthService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
-	17, // 29: berth.v1.BerthService.StopTask:input_type -> berth.v1.StopTaskRequest
-	19, // 30: berth.v1.BerthService.SignalTask:input_type -> berth.v1.SignalTaskRequest
-	21, // 31: berth.v1.BerthService.RemoveTask:input_type -> berth.v1.RemoveTaskRequest
-	23, // 32: berth.v1.BerthService.GetTrace:input_type -> berth.v1.GetTraceRequest
-	25, // 33: berth.v1.BerthService.ListGpus:input_type -> berth.v1.ListGpusRequest
-	28, // 34: berth.v1.BerthService.DrainGpu:input_type -> berth.v1.DrainGpuRequest
-	30, // 35: berth.v1.BerthService.UndrainGpu:input_type -> berth.v1.UndrainGpuRequest
-	32, // 36: berth.v1.BerthService.GetInfo:input_type -> berth.v1.GetInfoRequest
-	8,  // 37: berth.v1.BerthService.Launch:output_type -> berth.v1.LaunchResponse
-	10, // 38: berth.v1.BerthService.GetTask:output_type -> berth.v1.GetTaskResponse
-	12, // 39: berth.v1.BerthService.ListTasks:output_type -> berth.v1.ListTasksResponse
-	14, // 40: berth.v1.BerthService.WatchTask:output_type -> berth.v1.WatchTaskResponse
-	16, // 41: berth.v1.BerthService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	18, // 42: berth.v1.BerthService.StopTask:output_type -> berth.v1.StopTaskResponse
-	20, // 43: berth.v1.BerthService.SignalTask:output_type -> berth.v1.SignalTaskResponse
-	22, // 44: berth.v1.BerthService.RemoveTask:output_type -> berth.v1.RemoveTaskResponse
-	24, // 45: berth.v1.BerthService.GetTrace:output_type -> berth.v1.GetTraceResponse
-	26, // 46: berth.v1.BerthService.ListGpus:output_type -> berth.v1.ListGpusResponse
-	29, // 47: berth.v1.BerthService.DrainGpu:output_type -> berth.v1.DrainGpuResponse
-	31, // 48: berth.v1.BerthService.UndrainGpu:output_type -> berth.v1.UndrainGpuResponse
-	33, // 49: berth.v1.BerthService.GetInfo:output_type -> berth.v1.GetInfoResponse
-	37, // [37:50] is the sub-list for method output_type
-	24, // [24:37] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	2,  // 0: berth.v1.Task.gpus:type_name -> berth.v1.Gpu
+	45, // 1: berth.v1.Task.spec:type_name -> berth.v1.TaskSpec
+	46, // 2: berth.v1.Task.created_at:type_name -> google.protobuf.Timestamp
+	46, // 3: berth.v1.Task.started_at:type_name -> google.protobuf.Timestamp
+	46, // 4: berth.v1.Task.ended_at:type_name -> google.protobuf.Timestamp
+	46, // 5: berth.v1.Task.collect_at:type_name -> google.protobuf.Timestamp
+	47, // 6: berth.v1.Task.ports:type_name -> berth.v1.Port
+	46, // 7: berth.v1.Task.expected_start:type_name -> google.protobuf.Timestamp
+	46, // 8: berth.v1.Task.deadline:type_name -> google.protobuf.Timestamp
+	1,  // 9: berth.v1.Task.array:type_name -> berth.v1.ArrayStatus
+	46, // 10: berth.v1.Span.start:type_name -> google.protobuf.Timestamp
+	46, // 11: berth.v1.Span.end:type_name -> google.protobuf.Timestamp
+	44, // 12: berth.v1.Span.attributes:type_name -> berth.v1.Span.AttributesEntry
+	45, // 13: berth.v1.LaunchRequest.spec:type_name -> berth.v1.TaskSpec
+	0,  // 14: berth.v1.LaunchResponse.task:type_name -> berth.v1.Task
+	0,  // 15: berth.v1.GetTaskResponse.task:type_name -> berth.v1.Task
+	0,  // 16: berth.v1.ListTasksResponse.tasks:type_name -> berth.v1.Task
+	0,  // 17: berth.v1.WatchTaskResponse.task:type_name -> berth.v1.Task
+	46, // 18: berth.v1.ReadLogsRequest.since:type_name -> google.protobuf.Timestamp
+	46, // 19: berth.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	48, // 20: berth.v1.StopTaskRequest.grace:type_name -> google.protobuf.Duration
+	0,  // 21: berth.v1.StopTaskResponse.task:type_name -> berth.v1.Task
+	48, // 22: berth.v1.UpdateTaskRequest.time_limit:type_name -> google.protobuf.Duration
+	0,  // 23: berth.v1.UpdateTaskResponse.task:type_name -> berth.v1.Task
+	0,  // 24: berth.v1.RetryTaskResponse.task:type_name -> berth.v1.Task
+	24, // 25: berth.v1.SendInputRequest.input:type_name -> berth.v1.Input
+	24, // 26: berth.v1.ExecRequest.input:type_name -> berth.v1.Input
+	46, // 27: berth.v1.WatchEventsResponse.time:type_name -> google.protobuf.Timestamp
+	0,  // 28: berth.v1.WatchEventsResponse.task:type_name -> berth.v1.Task
+	3,  // 29: berth.v1.GetTraceResponse.spans:type_name -> berth.v1.Span
+	2,  // 30: berth.v1.ListGpusResponse.gpus:type_name -> berth.v1.Gpu
+	37, // 31: berth.v1.ListGpusResponse.topology:type_name -> berth.v1.GpuLinks
+	4,  // 32: berth.v1.BerthService.Launch:input_type -> berth.v1.LaunchRequest
+	6,  // 33: berth.v1.BerthService.GetTask:input_type -> berth.v1.GetTaskRequest
+	8,  // 34: berth.v1.BerthService.ListTasks:input_type -> berth.v1.ListTasksRequest
+	10, // 35: berth.v1.BerthService.WatchTask:input_type -> berth.v1.WatchTaskRequest
+	12, // 36: berth.v1.BerthService.ReadLogs:input_type -> berth.v1.ReadLogsRequest
+	14, // 37: berth.v1.BerthService.StopTask:input_type -> berth.v1.StopTaskRequest
+	16, // 38: berth.v1.BerthService.SignalTask:input_type -> berth.v1.SignalTaskRequest
+	18, // 39: berth.v1.BerthService.RemoveTask:input_type -> berth.v1.RemoveTaskRequest
+	20, // 40: berth.v1.BerthService.UpdateTask:input_type -> berth.v1.UpdateTaskRequest
+	22, // 41: berth.v1.BerthService.RetryTask:input_type -> berth.v1.RetryTaskRequest
+	25, // 42: berth.v1.BerthService.SendInput:input_type -> berth.v1.SendInputRequest
+	27, // 43: berth.v1.BerthService.Exec:input_type -> berth.v1.ExecRequest
+	29, // 44: berth.v1.BerthService.CopyOut:input_type -> berth.v1.CopyOutRequest
+	31, // 45: berth.v1.BerthService.WatchEvents:input_type -> berth.v1.WatchEventsRequest
+	33, // 46: berth.v1.BerthService.GetTrace:input_type -> berth.v1.GetTraceRequest
+	35, // 47: berth.v1.BerthService.ListGpus:input_type -> berth.v1.ListGpusRequest
+	38, // 48: berth.v1.BerthService.DrainGpu:input_type -> berth.v1.DrainGpuRequest
+	40, // 49: berth.v1.BerthService.UndrainGpu:input_type -> berth.v1.UndrainGpuRequest
+	49, // 50: berth.v1.BerthService.ListRoles:input_type -> berth.v1.ListRolesRequest
+	50, // 51: berth.v1.BerthService.GetUsage:input_type -> berth.v1.GetUsageRequest
+	51, // 52: berth.v1.BerthService.BuildImage:input_type -> berth.v1.BuildImageRequest
+	52, // 53: berth.v1.BerthService.LoadImage:input_type -> berth.v1.LoadImageRequest
+	53, // 54: berth.v1.BerthService.ListImages:input_type -> berth.v1.ListImagesRequest
+	54, // 55: berth.v1.BerthService.RemoveImage:input_type -> berth.v1.RemoveImageRequest
+	42, // 56: berth.v1.BerthService.GetInfo:input_type -> berth.v1.GetInfoRequest
+	5,  // 57: berth.v1.BerthService.Launch:output_type -> berth.v1.LaunchResponse
+	7,  // 58: berth.v1.BerthService.GetTask:output_type -> berth.v1.GetTaskResponse
+	9,  // 59: berth.v1.BerthService.ListTasks:output_type -> berth.v1.ListTasksResponse
+	11, // 60: berth.v1.BerthService.WatchTask:output_type -> berth.v1.WatchTaskResponse
+	13, // 61: berth.v1.BerthService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	15, // 62: berth.v1.BerthService.StopTask:output_type -> berth.v1.StopTaskResponse
+	17, // 63: berth.v1.BerthService.SignalTask:output_type -> berth.v1.SignalTaskResponse
+	19, // 64: berth.v1.BerthService.RemoveTask:output_type -> berth.v1.RemoveTaskResponse
+	21, // 65: berth.v1.BerthService.UpdateTask:output_type -> berth.v1.UpdateTaskResponse
+	23, // 66: berth.v1.BerthService.RetryTask:output_type -> berth.v1.RetryTaskResponse
+	26, // 67: berth.v1.BerthService.SendInput:output_type -> berth.v1.SendInputResponse
+	28, // 68: berth.v1.BerthService.Exec:output_type -> berth.v1.ExecResponse
+	30, // 69: berth.v1.BerthService.CopyOut:output_type -> berth.v1.CopyOutResponse
+	32, // 70: berth.v1.BerthService.WatchEvents:output_type -> berth.v1.WatchEventsResponse
+	34, // 71: berth.v1.BerthService.GetTrace:output_type -> berth.v1.GetTraceResponse
+	36, // 72: berth.v1.BerthService.ListGpus:output_type -> berth.v1.ListGpusResponse
+	39, // 73: berth.v1.BerthService.DrainGpu:output_type -> berth.v1.DrainGpuResponse
+	41, // 74: berth.v1.BerthService.UndrainGpu:output_type -> berth.v1.UndrainGpuResponse
+	55, // 75: berth.v1.BerthService.ListRoles:output_type -> berth.v1.ListRolesResponse
+	56, // 76: berth.v1.BerthService.GetUsage:output_type -> berth.v1.GetUsageResponse
+	57, // 77: berth.v1.BerthService.BuildImage:output_type -> berth.v1.BuildImageResponse
+	58, // 78: berth.v1.BerthService.LoadImage:output_type -> berth.v1.LoadImageResponse
+	59, // 79: berth.v1.BerthService.ListImages:output_type -> berth.v1.ListImagesResponse
+	60, // 80: berth.v1.BerthService.RemoveImage:output_type -> berth.v1.RemoveImageResponse
+	43, // 81: berth.v1.BerthService.GetInfo:output_type -> berth.v1.GetInfoResponse
+	57, // [57:82] is the sub-list for method output_type
+	32, // [32:57] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_berthv1_berth_proto_init() }
@@ -2440,14 +3086,20 @@ func file_berthv1_berth_proto_init() {
 	if File_berthv1_berth_proto != nil {
 		return
 	}
-	file_berthv1_berth_proto_msgTypes[5].OneofWrappers = []any{}
+	file_berthv1_images_proto_init()
+	file_berthv1_roles_proto_init()
+	file_berthv1_spec_proto_init()
+	file_berthv1_berth_proto_msgTypes[2].OneofWrappers = []any{}
+	file_berthv1_berth_proto_msgTypes[12].OneofWrappers = []any{}
+	file_berthv1_berth_proto_msgTypes[20].OneofWrappers = []any{}
+	file_berthv1_berth_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berthv1_berth_proto_rawDesc), len(file_berthv1_berth_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -14,6 +14,7 @@ var errStopping = errors.New("the daemon is stopping; try again")
 var codes = map[actors.Kind]connect.Code{
 	actors.Other:      connect.CodeInternal,
 	actors.Invalid:    connect.CodeInvalidArgument,
+	actors.Forbidden:  connect.CodePermissionDenied,
 	actors.NotFound:   connect.CodeNotFound,
 	actors.NameInUse:  connect.CodeAlreadyExists,
 	actors.NotNow:     connect.CodeFailedPrecondition,

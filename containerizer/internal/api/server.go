@@ -37,7 +37,7 @@ func Listen(path, like string, service Service, log *slog.Logger) (*Server, erro
 		return nil, err
 	}
 	mux := http.NewServeMux()
-	mux.Handle(berthv1.NewBerthServiceHandler(handler{service},
+	mux.Handle(berthv1.NewBerthServiceHandler(handler{Service: service},
 		connect.WithReadMaxBytes(maxRequestBytes),
 		connect.WithCompression("gzip", nil, nil), // It would only slow a local socket.
 		connect.WithCodec(jsonCodec{"json"}), connect.WithCodec(jsonCodec{"json; charset=utf-8"}),

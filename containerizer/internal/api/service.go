@@ -27,7 +27,10 @@ type Service struct {
 	Version, Instance string
 }
 
-type handler struct{ Service }
+type handler struct {
+	Service
+	berthv1.UnimplementedBerthServiceHandler
+}
 
 func (h handler) Launch(ctx context.Context, request *berthv1.LaunchRequest) (*berthv1.LaunchResponse, error) {
 	task, err := h.Node.Launch(ctx, callerOf(ctx), request.GetSpec(), request.GetKey())
