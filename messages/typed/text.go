@@ -1,0 +1,66 @@
+// Package typed reads what people type, in the forms in which their editors
+// save it: text, YAML and JSON, sizes and durations. An error in a file begins
+// with "name:line:" and says what to write instead.
+package typed
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/docker/go-units"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// ReadFile is Read for a path. If it cannot be opened, the error wraps the cause.
+func ReadFile(path string, maxBytes int64) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return Read(path, file, maxBytes)
+}
+
+// Read returns UTF-8 or UTF-16 text as UTF-8, with Unix line ends and no
+// byte-order mark. The name is for errors.
+func Read(name string, from io.Reader, maxBytes int64) (string, error) {
+	raw, err := io.ReadAll(io.LimitReader(from, maxBytes+1))
+	if err != nil {
+		return "", err
+	}
+	if int64(len(raw)) > maxBytes {
+		return "", fmt.Errorf("%s is larger than %s: is it the right file?", name, units.BytesSize(float64(maxBytes)))
+	}
+	decoded, _, err := transform.Bytes(decoder(raw), raw)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: save the file as UTF-8", name, err)
+	}
+	// Files that were joined with cat have a mark at the start of each.
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded))
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+			return "", fmt.Errorf("%s:%d: this is not UTF-8: save the file as UTF-8", name, i+1)
+		}
+		lines[i] = strings.TrimLeft(line, "\ufeff")
+	}
+	return strings.Join(lines, "\n"), nil
+}
+
+// decoder knows UTF-16 by its mark or, failing that, by the zero byte beside
+// the first character.
+func decoder(raw []byte) transform.Transformer {
+	switch {
+	case len(raw) < 2 || len(raw)%2 != 0:
+	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}), raw[0] != 0 && raw[1] == 0:
+		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder()
+	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}), raw[0] == 0 && raw[1] != 0:
+		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder()
+	}
+	return transform.Nop
+}
