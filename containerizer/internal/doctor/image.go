@@ -6,7 +6,6 @@ import (
 	"debug/elf"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,19 +14,14 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-const (
-	self      = "/proc/self/exe"
-	probePath = "/" + ProbeName
-)
-
 // smiLibraries are the parts of the C library that nvidia-smi and NVML link to.
 var smiLibraries = []string{"libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
 
-// imageFiles maps paths in the trial's image to the host's files: this program,
-// and what it needs to run. That way the trial needs no registry.
-func imageFiles() (map[string]string, error) {
-	files := map[string]string{probePath: self}
-	program, err := elf.Open(self)
+// libraries lists the host's files that this program needs to run. They are all
+// that the trial's image holds, so that it needs no registry.
+func libraries() ([]string, error) {
+	var files []string
+	program, err := elf.Open("/proc/self/exe")
 	if err != nil {
 		return nil, err
 	}
@@ -37,8 +31,7 @@ func imageFiles() (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		loader := strings.TrimRight(string(data), "\x00")
-		files[loader] = loader
+		files = append(files, strings.TrimRight(string(data), "\x00"))
 	}
 
 	process, err := procfs.NewProc(os.Getpid())
@@ -56,11 +49,12 @@ func imageFiles() (map[string]string, error) {
 		}
 		for _, library := range append([]string{cmp.Or(soname(mapping.Pathname), name)}, smiLibraries...) {
 			if _, err := os.Stat(folder + library); err == nil {
-				files[folder+library] = folder + library
+				files = append(files, folder+library)
 			}
 		}
 	}
-	return files, nil
+	slices.Sort(files)
+	return slices.Compact(files), nil
 }
 
 // soname is the name that the loader looks for, which older C libraries only link to.
@@ -76,21 +70,21 @@ func soname(path string) string {
 
 // writeImage writes the trial's root filesystem as a tar archive.
 func writeImage(w io.Writer) error {
-	files, err := imageFiles()
+	files, err := libraries()
 	if err != nil {
 		return fmt.Errorf("find this program's libraries: %w", err)
 	}
 	archive := tar.NewWriter(w)
-	for _, path := range slices.Sorted(maps.Keys(files)) {
-		if err := addFile(archive, path, files[path]); err != nil {
+	for _, path := range files {
+		if err := addFile(archive, path); err != nil {
 			return err
 		}
 	}
 	return archive.Close()
 }
 
-func addFile(archive *tar.Writer, path, hostPath string) error {
-	file, err := os.Open(hostPath)
+func addFile(archive *tar.Writer, path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ import (
 )
 
 const (
+	probePath = "/" + ProbeName
+
 	trialLimit   = 2 * time.Minute
 	cleanUpLimit = 30 * time.Second
 )
@@ -210,7 +212,16 @@ func (t *trial) start(ctx context.Context, b brief, equipment messages.Equipment
 		return fmt.Errorf("make the trial's image: %w", err)
 	}
 
-	spec := &berthv1.TaskSpec{Image: t.image, Command: []string{probePath, string(argument)}, Network: "none"}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	spec := &berthv1.TaskSpec{
+		Image:   t.image,
+		Command: []string{probePath, string(argument)},
+		Mounts:  []*berthv1.Mount{{Source: program, Target: probePath, ReadOnly: true}},
+		Network: "none",
+	}
 	if err := t.runtime.PrepareLogs(ctx, messages.Launch{Attempt: t.attempt, Spec: spec, ImageID: image.ID, Equipment: equipment}); err != nil {
 		return err
 	}
