@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -46,6 +48,36 @@ func TestNoLineIsLostOrRepeatedWhileExecutorsKeepDying(t *testing.T) {
 	j.cue("end")
 	j.wantExit(0, "")
 	j.wantOutput(seq(1, 50*j.times("round")), strings.Repeat("tick\n", j.times("round")))
+}
+
+func TestAGapIsFoundInTheTailOfALongLog(t *testing.T) {
+	// Only the last lines are recent enough to be read again.
+	j := newRig(t, sharedEngine(t)).start(`echo quiet >&2; seq 1 10000; sleep 6; seq 10001 10010
+		await gap; seq 10011 16000; echo quiet >&2; reach gap-over; await end; seq 16001 16010`)
+	j.printed("10010\n")
+	j.kill(j.running().ExecutorPID)
+	j.cue("gap")
+	j.reached("gap-over")
+	j.running()
+	j.printed("16000\n")
+	j.cue("end")
+	j.wantExit(0, "")
+	j.wantOutput(seq(1, 16010), "quiet\nquiet\n")
+}
+
+func TestARecordOfALaterVersionIsLeftAloneAndTheTaskGoesOn(t *testing.T) {
+	j := newRig(t, sharedEngine(t)).start("await go; exit 4")
+	j.kill(j.running().ExecutorPID)
+	path := filepath.Join(string(j.root.Attempt(j.id)), "status.json")
+	original, err := os.ReadFile(path)
+	must(t, err)
+	must(t, os.WriteFile(path, []byte(`{"version": 2}`), 0o600))
+	if reason := j.waiting().Waiting; !strings.Contains(reason, "has format 2") {
+		t.Errorf("the attempt waits for %q", reason)
+	}
+	must(t, os.WriteFile(path, original, 0o600))
+	j.cue("go")
+	j.wantExit(4, "")
 }
 
 func TestAGapBeyondTheEnginesLogIsSaidToBeOne(t *testing.T) {

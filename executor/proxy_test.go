@@ -24,7 +24,7 @@ func serveUnix(t testing.TB, handler http.Handler) string {
 	listener, err := net.Listen("unix", filepath.Join(dir, "s"))
 	must(t, err)
 	server := &http.Server{Handler: handler}
-	go server.Serve(listener)
+	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() {
 		server.Close()
 		os.RemoveAll(dir)

@@ -36,7 +36,7 @@ func newStuckRegistry(t *testing.T, docker *enginetest.Engine) *stuckRegistry {
 		case <-r.Context().Done():
 		}
 	})}
-	go server.Serve(listener)
+	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })
 	return s
 }

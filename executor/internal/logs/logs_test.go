@@ -107,9 +107,6 @@ func TestNothingIsMissedUntilTheLogRotates(t *testing.T) {
 	over := make(chan struct{})
 	go func() {
 		defer close(over)
-		if err := os.Mkdir(dir, 0o700); err != nil {
-			t.Error(err)
-		}
 		w, err := OpenWriter(dir, 1, Limits{Segments: 1000, SegmentSize: 8 << 10})
 		if err != nil {
 			t.Error(err)

@@ -39,6 +39,9 @@ type Writer struct {
 // OpenWriter waits for the log's last writer to leave, and cuts off a frame
 // that it left unfinished.
 func OpenWriter(dir string, attempt int, limits Limits) (*Writer, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
 	lock, err := os.Open(dir)
 	if err != nil {
 		return nil, err
