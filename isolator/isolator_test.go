@@ -185,7 +185,11 @@ func (c *container) ask(script string) string {
 // wantOpen checks the kernel's verdict on every node.
 func (c *container) wantOpen(want string) {
 	c.t.Helper()
-	got := c.ask(`echo $(for node in *; do case $( (true <$node) 2>&1) in *permitted*) ;; *) echo $node;; esac; done)`)
+	// This forks nothing, which is slow in the guest.
+	got := c.ask(`open=; for node in *; do
+		{ true <$node; } 2>.verdict; read -r verdict <.verdict
+		case $verdict in *"not permitted"*) ;; *) open="$open $node" ;; esac
+	done; echo $open`)
 	if got != want {
 		c.t.Errorf("the container can open %q, want %q", got, want)
 	}
@@ -233,9 +237,7 @@ func TestRecoveryNeverChangesAVerdict(t *testing.T) {
 		for range 70 {
 			must(t, r.Recover(t.Context(), r.attempt, []gpu.GPU{r.gpu(1)}))
 		}
-		if got := c.ask(`echo $(touch .stop); wait`); got != "" {
-			t.Fatal(got)
-		}
+		c.ask(`: >.stop; wait; echo stopped`)
 		c.wantOpen("cap4 nvidia200 nvidiactl")
 		verdicts, err := os.ReadFile(r.dev + "/.verdicts")
 		must(t, err)

@@ -1,0 +1,169 @@
+//go:build guest
+
+package inside
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+func TestFirstBoot(t *testing.T) {
+	step(t, "TheUnitIsReadyWhenSystemdSaysSo", func(t *testing.T) {
+		configureDocker(t, `"features": {"cdi": true}`)
+		run(t, "install", "/payload/berth-old", "/usr/local/bin/berth")
+		run(t, "install", "-m644", "/payload/berth.service", "/etc/systemd/system")
+		configure(t)
+		run(t, "systemctl", "enable", "--now", "berth")
+		connection, err := net.Dial("unix", socket)
+		check(t, err)
+		connection.Close()
+	})
+
+	step(t, "TheFilterHoldsThroughReloads", func(t *testing.T) {
+		run(t, "sh", "-ec", `mkdir -p /tmp/image/bin `+shared+`; cd /tmp/image
+			cp /usr/bin/busybox bin; bin/busybox --install bin
+			tar c . | docker import - `+image)
+		submit(t, "plain", forever, "--gpus=2", "-e", "NVIDIA_VISIBLE_DEVICES=all")
+		submit(t, "privileged", forever, "--gpus=1", "--privileged")
+		submit(t, "gpuless", "echo before; until [ -e /shared/upgraded ]; do sleep 1; done; echo after; exit 7", "--privileged")
+		wantConfined(t, "plain", "privileged", "gpuless")
+		run(t, "docker", "update", "--cpu-shares=512", await(t, "plain", berthv1.TaskRunning).GetDockerId())
+		run(t, "systemctl", "daemon-reload")
+		run(t, "systemctl", "daemon-reexec")
+		wantConfined(t, "plain", "privileged", "gpuless")
+	})
+
+	step(t, "ARestartSparesExecutors", func(t *testing.T) {
+		before := executor(t, "plain")
+		run(t, "systemctl", "restart", "berth")
+		wantEqual(t, "the executor", executor(t, "plain"), before)
+		wantConfined(t, "plain", "privileged")
+	})
+
+	step(t, "AnUpgradeCostsRunningTasksNothing", func(t *testing.T) {
+		before := executor(t, "gpuless")
+		run(t, "install", "/payload/berth-new", "/usr/local/bin/berth")
+		run(t, "systemctl", "restart", "berth")
+		info, err := api.Info(t.Context())
+		check(t, err)
+		wantEqual(t, "the daemon's version", info.GetVersion(), "guest-new")
+		wantEqual(t, "the executor", executor(t, "gpuless"), before)
+
+		write(t, shared+"/upgraded", "")
+		wantEqual(t, "the exit code", await(t, "gpuless", berthv1.TaskFailed).GetExitCode(), 7)
+		wantEqual(t, "the output", output(t, "gpuless"), "before\nafter")
+	})
+
+	step(t, "AnAdoptingExecutorIsShelteredToo", func(t *testing.T) {
+		killed := executor(t, "plain")
+		check(t, syscall.Kill(int(killed), syscall.SIGKILL))
+		awaitTask(t, "plain", "a new executor", func(task *berthv1.Task) bool {
+			return task.GetExecutorPid() != killed && task.GetExecutorPid() != 0
+		})
+		executor(t, "plain")
+		wantConfined(t, "plain")
+	})
+
+	step(t, "OnlyAMemoryKillIsCalledOne", func(t *testing.T) {
+		submit(t, "greedy", "exec tail /dev/zero", "--memory=32m")
+		submit(t, "lookalike", "kill -KILL $$", "--memory=32m")
+		for name, blamed := range map[string]bool{"greedy": true, "lookalike": false} {
+			task := await(t, name, berthv1.TaskFailed)
+			if task.GetExitCode() != 137 || strings.Contains(task.GetReason(), "memory") != blamed {
+				t.Errorf("%s ended with %d: %s", name, task.GetExitCode(), task.GetReason())
+			}
+		}
+	})
+
+	step(t, "AnEndedTaskStartedByHandGetsNoGPU", func(t *testing.T) {
+		submit(t, "ended", probe, "--gpus=1")
+		await(t, "ended", berthv1.TaskFinished)
+		run(t, "systemctl", "daemon-reload")
+		wantRevoked(t, "ended")
+	})
+
+	step(t, "TasksAwaitTheReboot", func(t *testing.T) {
+		submit(t, "restarting", forever, "--gpus=1", "--restart=always")
+		await(t, "restarting", berthv1.TaskRunning)
+		submit(t, "waiting", probe, "--gpus=7")
+		await(t, "waiting", berthv1.TaskQueued)
+		writeCDISpec(t)
+	})
+}
+
+// writeCDISpec describes the simulated GPUs as NVIDIA's toolkit would.
+func writeCDISpec(t *testing.T) {
+	gpus, err := api.GPUs(t.Context())
+	check(t, err)
+	var spec strings.Builder
+	spec.WriteString(`cdiVersion: 0.5.0
+kind: nvidia.com/gpu
+containerEdits:
+  mounts: [{hostPath: /etc/cdi/driver, containerPath: /driver, options: [ro, bind]}]
+devices:
+`)
+	for _, gpu := range gpus.GetGpus() {
+		fmt.Fprintf(&spec, `- name: %s
+  containerEdits:
+    env: [CDI_GPU=%[1]s]
+    deviceNodes: [{path: /dev/nvidia%d, hostPath: /var/lib/berth/simulated/dev/nvidia%[2]d}]
+`, gpu.GetUuid(), gpu.GetMinor())
+	}
+	write(t, "/etc/cdi/driver", "the toolkit's driver\n")
+	write(t, "/etc/cdi/nvidia.yaml", spec.String())
+}
+
+func TestAfterReboot(t *testing.T) {
+	step(t, "RunningTasksHaveFailedAndTheRestRun", func(t *testing.T) {
+		eventually(t, func() error { _, err := os.Stat(socket); return err })
+		for _, name := range []string{"plain", "privileged"} {
+			if reason := await(t, name, berthv1.TaskFailed).GetReason(); !strings.Contains(reason, "reboot") {
+				t.Errorf("%s failed with %q, want the reboot named", name, reason)
+			}
+		}
+		waiting := await(t, "waiting", berthv1.TaskFinished)
+		wantEqual(t, "the queued task opened", output(t, "waiting"), own(waiting))
+		wantEqual(t, "the restarted task's attempt", await(t, "restarting", berthv1.TaskRunning).GetAttempt(), 2)
+		wantConfined(t, "restarting")
+	})
+
+	step(t, "EndedTasksCannotBeStartedByHandThoughTheirCgroupsAreGone", func(t *testing.T) {
+		wantNoStartByHand(t, await(t, "ended", berthv1.TaskFinished))
+		wantNoStartByHand(t, await(t, "privileged", berthv1.TaskFailed))
+	})
+
+	step(t, "CDIBringsTheGrantedGPU", func(t *testing.T) {
+		configure(t, "BERTH_GPU_INJECTION=toolkit")
+		run(t, "systemctl", "restart", "berth")
+		submit(t, "cdi", "cat /driver; echo $CDI_GPU $NVIDIA_VISIBLE_DEVICES; "+probe, "--gpus=1", "-e", "NVIDIA_VISIBLE_DEVICES=all")
+		task := await(t, "cdi", berthv1.TaskFinished)
+		wantEqual(t, "the output", output(t, "cdi"), "the toolkit's driver\n"+task.GetGpus()[0].GetUuid()+" void\n"+own(task))
+	})
+
+	step(t, "NothingIsLeftOver", wantNothingLeft)
+
+	step(t, "TheFilterHoldsWithTheCgroupfsDriver", func(t *testing.T) {
+		configureDocker(t, `"exec-opts": ["native.cgroupdriver=cgroupfs"]`)
+		configure(t)
+		run(t, "systemctl", "restart", "docker", "berth")
+		submit(t, "privileged", forever, "--gpus=2", "--privileged")
+		submit(t, "ended", probe, "--gpus=1")
+		submit(t, "greedy", "exec tail /dev/zero", "--memory=32m")
+		if reason := await(t, "greedy", berthv1.TaskFailed).GetReason(); !strings.Contains(reason, "memory") {
+			t.Errorf("greedy failed with %q, want memory named", reason)
+		}
+		await(t, "privileged", berthv1.TaskRunning)
+		_, err := os.Stat("/sys/fs/cgroup/berth")
+		check(t, err)
+		run(t, "systemctl", "daemon-reload")
+		wantConfined(t, "privileged")
+		wantRevoked(t, "ended")
+		wantNothingLeft(t)
+	})
+}
