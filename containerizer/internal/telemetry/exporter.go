@@ -1,4 +1,5 @@
-// Package telemetry sends the tasks' spans to an OTLP collector.
+// Package telemetry sends the tasks' spans to an OTLP collector, and serves the
+// node's metrics to Prometheus.
 package telemetry
 
 import (

@@ -1,0 +1,98 @@
+// Keeps the page up to date. The daemon draws and escapes all of it; this only
+// carries each new frame into the document.
+
+const retryMilliseconds = 2000;
+
+const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+const connection = /** @type {HTMLElement} */ (document.getElementById("connection"));
+const pauseButton = /** @type {HTMLButtonElement} */ (document.getElementById("pause"));
+
+/** @type {EventSource | undefined} */
+let stream;
+/** @type {number | undefined} */
+let retry;
+let paused = false;
+
+/**
+ * Makes the children of shown like those of wanted. Nodes are kept where they
+ * can be, so that focus, selection and a screen reader's place outlast a frame.
+ * @param {Node} shown
+ * @param {Node} wanted
+ * @returns {void}
+ */
+function patchChildren(shown, wanted) {
+  const children = Array.from(wanted.childNodes);
+  children.forEach((child, i) => {
+    const old = shown.childNodes[i];
+    if (!old) {
+      shown.appendChild(child);
+    } else if (old.nodeName !== child.nodeName) {
+      old.replaceWith(child);
+    } else if (old instanceof Element && child instanceof Element) {
+      patchAttributes(old, child);
+      patchChildren(old, child);
+    } else if (old.nodeValue !== child.nodeValue) {
+      old.nodeValue = child.nodeValue;
+    }
+  });
+  Array.from(shown.childNodes).slice(children.length).forEach((extra) => extra.remove());
+}
+
+/**
+ * @param {Element} shown
+ * @param {Element} wanted
+ * @returns {void}
+ */
+function patchAttributes(shown, wanted) {
+  for (const name of shown.getAttributeNames()) {
+    if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
+  }
+  for (const { name, value } of Array.from(wanted.attributes)) {
+    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  }
+}
+
+/**
+ * @param {"live" | "paused" | "reconnecting"} state
+ * @returns {void}
+ */
+function announce(state) {
+  if (connection.textContent === state) return;
+  connection.textContent = state;
+  document.body.dataset.connection = state;
+}
+
+/**
+ * Opens a new stream, unless nobody is looking: the daemon serves only so many.
+ * @returns {void}
+ */
+function connect() {
+  stream?.close();
+  clearTimeout(retry);
+  if (paused || document.hidden) {
+    announce("paused");
+    return;
+  }
+  stream = new EventSource("live" + location.search);
+  stream.onmessage = (event) => {
+    const frame = document.createElement("template");
+    frame.innerHTML = event.data;
+    patchChildren(main, frame.content);
+    announce("live");
+  };
+  // The browser's own retries end for good at the first refusal.
+  stream.onerror = () => {
+    stream?.close();
+    announce("reconnecting");
+    retry = setTimeout(connect, retryMilliseconds);
+  };
+}
+
+pauseButton.hidden = false;
+pauseButton.addEventListener("click", () => {
+  paused = !paused;
+  pauseButton.textContent = paused ? "Resume" : "Pause";
+  connect();
+});
+document.addEventListener("visibilitychange", connect);
+connect();

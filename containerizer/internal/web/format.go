@@ -1,0 +1,136 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"html/template"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	maxTextLength = 300
+	// hues is how many the stylesheet has.
+	hues = 8
+)
+
+func formatters() template.FuncMap {
+	return template.FuncMap{
+		"text": text, "label": label, "hue": hue, "gpuName": gpuName, "gpusOf": gpusOf,
+		"roughly": roughly, "exactly": exactly, "gibibytes": gibibytes, "amount": amount,
+		"since":   func(then *timestamppb.Timestamp, now time.Time) string { return roughly(now.Sub(then.AsTime())) },
+		"until":   func(then *timestamppb.Timestamp, now time.Time) string { return roughly(then.AsTime().Sub(now)) },
+		"percent": func(value float64) string { return strconv.FormatFloat(value, 'f', 2, 64) + "%" },
+		"share":   func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
+	}
+}
+
+// text shortens what a user or a driver wrote, and marks whatever could hide or
+// reorder its neighbours. The template then escapes it.
+func text(written string) string {
+	runes := []rune(strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, written))
+	if len(runes) > maxTextLength {
+		return string(runes[:maxTextLength]) + "…"
+	}
+	return string(runes)
+}
+
+// label is the shortest name by which commands know the task.
+func label(task *berthv1.Task) string {
+	if task.GetArrayId() != "" {
+		return fmt.Sprintf("%.8s[%d]", task.GetArrayId(), task.GetArrayIndex())
+	}
+	return cmp.Or(text(task.GetName()), fmt.Sprintf("%.8s", task.GetId()))
+}
+
+// hue is the class that gives a task, or all of an array, one colour throughout the page.
+func hue(task *berthv1.Task) string {
+	return fmt.Sprint("hue", crc32.ChecksumIEEE([]byte(cmp.Or(task.GetArrayId(), task.GetId())))%hues)
+}
+
+func gpuName(gpu *berthv1.Gpu) string {
+	if gpu.GetMigProfile() != "" {
+		return fmt.Sprintf("%d:%s", gpu.GetIndex(), text(gpu.GetMigProfile()))
+	}
+	return strconv.Itoa(int(gpu.GetIndex()))
+}
+
+// gpusOf names a task's GPUs, or says what it asks for until it has them.
+func gpusOf(task *berthv1.Task) string {
+	if len(task.GetGpus()) > 0 && task.GetState() != berthv1.TaskQueued {
+		var names []string
+		for _, gpu := range task.GetGpus() {
+			names = append(names, gpuName(gpu))
+		}
+		slices.SortFunc(names, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
+		return "GPU " + strings.Join(names, ", ")
+	}
+	switch request := task.GetSpec().GetGpus(); {
+	case request.GetAll():
+		return "all GPUs"
+	case len(request.GetDevices()) > 0:
+		return "GPU " + text(strings.Join(request.GetDevices(), ", "))
+	case request.GetShare() > 0:
+		return fmt.Sprintf("%g of a GPU", request.GetShare())
+	case request.GetCount() == 1:
+		return "1 GPU"
+	case request.GetCount() > 1:
+		return fmt.Sprintf("%g GPUs", request.GetCount())
+	}
+	return "none"
+}
+
+// roughly gives the two largest units, and drops the second if it is zero.
+func roughly(d time.Duration) string {
+	units := []struct {
+		size time.Duration
+		name string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}}
+	for i, unit := range units[:len(units)-1] {
+		if d < unit.size {
+			continue
+		}
+		whole := fmt.Sprintf("%d%s", d/unit.size, unit.name)
+		if rest := d % unit.size / units[i+1].size; rest > 0 {
+			return fmt.Sprintf("%s %d%s", whole, rest, units[i+1].name)
+		}
+		return whole
+	}
+	return fmt.Sprintf("%ds", max(d, 0)/time.Second)
+}
+
+// exactly is for the steps of a launch.
+func exactly(d time.Duration) string {
+	switch d = max(d, 0); {
+	case d < 10*time.Millisecond:
+		return fmt.Sprintf("%.1f ms", d.Seconds()*1000)
+	case d < time.Second:
+		return fmt.Sprintf("%d ms", d.Milliseconds())
+	case d < time.Minute:
+		return fmt.Sprintf("%.2f s", d.Seconds())
+	}
+	return roughly(d)
+}
+
+func gibibytes(bytes uint64) string { return fmt.Sprintf("%.0f", float64(bytes)/(1<<30)) }
+
+// amount tells a resource that is absent, as a limit may be, from one that is zero.
+func amount(resources map[string]float64, name string) string {
+	if value, set := resources[name]; set {
+		return strconv.FormatFloat(value, 'f', -1, 64)
+	}
+	return "–"
+}

@@ -1,0 +1,118 @@
+package web
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/containerizer/internal/census"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	maxRows    = 100
+	maxHolders = 4
+	// maxIndent is the deepest level of the role tree that the stylesheet knows.
+	maxIndent = 4
+)
+
+// A list is the first rows of something, and the number left out.
+type list[Row any] struct {
+	Rows []Row
+	More int
+}
+
+func firstOf[Row any](rows []Row, most int) list[Row] {
+	return list[Row]{rows[:min(len(rows), most)], max(len(rows)-most, 0)}
+}
+
+type overview struct {
+	Now                   time.Time
+	Problem               string
+	Simulated             bool
+	Free, Running, Queued int
+	Cards                 []card
+	Timeline              timeline
+	Queue, Tasks          list[*berthv1.Task]
+	Roles                 list[roleRow]
+}
+
+type card struct {
+	*berthv1.Gpu
+	Holders list[*berthv1.Task]
+}
+
+type roleRow struct {
+	*berthv1.Role
+	// Above is the path to it, and Leaf its own name.
+	Above, Leaf string
+	Depth       int
+}
+
+func (s *Server) drawOverview(window string) frame {
+	now, err := s.taker.Take()
+	if err != nil {
+		return s.drawNotice(http.StatusServiceUnavailable, noAnswer)
+	}
+	holds, ended := s.history.read()
+	page := overview{
+		Now: now.At, Problem: now.GPUProblem, Simulated: slices.ContainsFunc(now.GPUs, (*berthv1.Gpu).GetSimulated),
+		Cards: cardsOf(now), Timeline: newTimeline(now.GPUs, holds, window, now.At), Roles: firstOf(roleRows(now.Roles), maxRows),
+	}
+	for _, gpu := range now.GPUs {
+		if gpu.GetState() == berthv1.GpuFree {
+			page.Free++
+		}
+	}
+
+	var queued, others []*berthv1.Task
+	for _, task := range now.Tasks {
+		switch runs := task.GetArray() == nil; {
+		case runs && task.GetState() == berthv1.TaskQueued:
+			queued = append(queued, task)
+			continue
+		case runs && task.GetState() == berthv1.TaskRunning:
+			page.Running++
+		}
+		// The census may be a moment older than the history.
+		if !slices.ContainsFunc(ended, func(e *berthv1.Task) bool { return e.GetId() == task.GetId() }) {
+			others = append(others, task)
+		}
+	}
+	// A task with no place waits for something other than resources.
+	slices.SortStableFunc(queued, func(a, b *berthv1.Task) int {
+		return cmp.Compare(cmp.Or(a.GetQueuePosition(), math.MaxInt32), cmp.Or(b.GetQueuePosition(), math.MaxInt32))
+	})
+	slices.Reverse(others)
+	page.Queued, page.Queue, page.Tasks = len(queued), firstOf(queued, maxRows), firstOf(append(others, ended...), maxRows)
+	return s.fill(http.StatusOK, "Status", "overview", page)
+}
+
+func cardsOf(now *census.Census) []card {
+	byID := make(map[string]*berthv1.Task, len(now.Tasks))
+	for _, task := range now.Tasks {
+		byID[task.GetId()] = task
+	}
+	cards := make([]card, len(now.GPUs))
+	for i, gpu := range now.GPUs {
+		var holders []*berthv1.Task
+		for _, id := range gpu.GetTasks() {
+			holders = append(holders, cmp.Or(byID[id], &berthv1.Task{Id: id}))
+		}
+		cards[i] = card{gpu, firstOf(holders, maxHolders)}
+	}
+	return cards
+}
+
+func roleRows(roles []*berthv1.Role) []roleRow {
+	rows := make([]roleRow, len(roles))
+	for i, role := range roles {
+		name := role.GetName()
+		leaf := strings.LastIndex(name, "/") + 1
+		rows[i] = roleRow{role, name[:leaf], name[leaf:], min(strings.Count(name, "/"), maxIndent)}
+	}
+	return rows
+}

@@ -1,0 +1,116 @@
+package web
+
+import (
+	"bytes"
+	"embed"
+	"html/template"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// frameLife is how long a drawn page is reused, however many visitors ask for it.
+	frameLife = 500 * time.Millisecond
+	maxFrames = 128
+)
+
+//go:embed templates
+var templateFiles embed.FS
+
+// templates are parsed at first use, since executors and commands are this program too.
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(formatters()).ParseFS(templateFiles, "templates/*.html"))
+})
+
+// A view is what a visitor asks for: one task, or else the node with a timeline
+// of some length. It is all in the query, so that every link can be relative and
+// the page works under any path of a proxy.
+type view struct {
+	task string
+	// window is the name of one of windows. Empty chooses one to fit.
+	window string
+}
+
+func viewOf(query url.Values) view {
+	if task := query.Get("task"); task != "" {
+		return view{task: task}
+	}
+	if name := query.Get("last"); slices.ContainsFunc(windows, func(w window) bool { return w.Name == name }) {
+		return view{window: name}
+	}
+	return view{}
+}
+
+// A frame is the part of a page that changes.
+type frame struct {
+	status int
+	Title  string
+	Body   template.HTML
+}
+
+// A notice stands in for a page that can't be drawn.
+type notice struct{ Heading, Detail string }
+
+var (
+	noSuchTask = notice{"No such task", "It may have been removed, or collected after it ended."}
+	noAnswer   = notice{"The node is not answering", "Tasks go on meanwhile, and this page will keep trying."}
+)
+
+// frames draws one page at a time, so that visitors can keep at most one core busy.
+type frames struct {
+	mu      sync.Mutex
+	drawn   map[view]frame
+	expires time.Time
+}
+
+func (f *frames) get(v view, draw func(view) frame) frame {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if time.Now().After(f.expires) || len(f.drawn) >= maxFrames {
+		f.drawn, f.expires = map[view]frame{}, time.Now().Add(frameLife)
+	}
+	if _, ok := f.drawn[v]; !ok {
+		f.drawn[v] = draw(v)
+	}
+	return f.drawn[v]
+}
+
+func (s *Server) draw(v view) frame {
+	if v.task == "" {
+		return s.drawOverview(v.window)
+	}
+	return s.drawTask(v.task)
+}
+
+func (s *Server) drawNotice(status int, n notice) frame {
+	return s.fill(status, n.Heading, "notice", n)
+}
+
+func (s *Server) fill(status int, title, name string, data any) frame {
+	var body strings.Builder
+	if err := templates().ExecuteTemplate(&body, name, data); err != nil {
+		s.config.Logger.Error("could not draw the status page", "error", err)
+		return frame{status: http.StatusInternalServerError, Title: "Error", Body: "<h1>This page could not be drawn</h1>"}
+	}
+	return frame{status: status, Title: title, Body: template.HTML(body.String())}
+}
+
+func (s *Server) servePage(w http.ResponseWriter, r *http.Request) {
+	content := s.frames.get(viewOf(r.URL.Query()), s.draw)
+	var page bytes.Buffer
+	err := templates().ExecuteTemplate(&page, "page", struct {
+		frame
+		Host, Version string
+	}{content, s.host, s.config.Version})
+	if err != nil {
+		http.Error(w, "this page could not be drawn", http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(content.status)
+	_, _ = page.WriteTo(w) // the visitor may have left
+}

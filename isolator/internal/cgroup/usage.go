@@ -1,0 +1,44 @@
+package cgroup
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Usage returns the processor time and the working set of a cgroup and its descendants.
+func (t *Tree) Usage(name string) (cpu time.Duration, memoryBytes uint64, err error) {
+	path := t.manager.path(name)
+	read := func(hierarchy, file, key string) uint64 {
+		value, failure := readCounter(filepath.Join(mountPoint, hierarchy, path, file), key)
+		err = cmp.Or(err, failure)
+		return value
+	}
+	var charged, reclaimable uint64
+	if t.Unified() {
+		cpu = time.Duration(read("", "cpu.stat", "usage_usec")) * time.Microsecond
+		charged, reclaimable = read("", "memory.current", ""), read("", "memory.stat", "inactive_file")
+	} else {
+		cpu = time.Duration(read("cpuacct", "cpuacct.usage", ""))
+		charged, reclaimable = read("memory", "memory.usage_in_bytes", ""), read("memory", "memory.stat", "total_inactive_file")
+	}
+	return cpu, charged - min(reclaimable, charged), err
+}
+
+// readCounter reads the number after key, or with no key the file's only number.
+func readCounter(file, key string) (uint64, error) {
+	content, err := os.ReadFile(file)
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(content)) {
+		if fields := strings.Fields(line); len(fields) > 0 && (key == "" || fields[0] == key) {
+			return strconv.ParseUint(fields[len(fields)-1], 10, 64)
+		}
+	}
+	return 0, fmt.Errorf("%s has no counter %q", file, key)
+}
