@@ -7,17 +7,21 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/policy"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 // An Allocator is the actor's front.
 type Allocator struct{ ref kit.Ref }
 
-// Spawn starts the actor, which takes the scheduler over.
-func Spawn(system *kit.System, scheduler *schedule.Scheduler) Allocator {
-	return Allocator{system.Spawn(&behavior{scheduler: scheduler, waiting: map[messages.AttemptID]kit.Reply[[]gpu.GPU]{}})}
+// Spawn starts the actor, which takes the scheduler over. evict, which must not
+// block, is called for an attempt that must stop and queue again, and again at
+// each Observe until the attempt has let go.
+func Spawn(system *kit.System, scheduler *schedule.Scheduler, evict func(attempt messages.AttemptID, why string)) Allocator {
+	return Allocator{system.Spawn(&behavior{scheduler: scheduler, evict: evict, waiting: map[messages.AttemptID]kit.Reply[[]gpu.GPU]{}})}
 }
 
 type (
@@ -30,6 +34,20 @@ type (
 		queued func()
 		reply  kit.Reply[[]gpu.GPU]
 	}
+	started struct {
+		attempt messages.AttemptID
+		at      time.Time
+	}
+	grow struct {
+		claim schedule.Claim
+		reply kit.Reply[[]gpu.GPU]
+	}
+	shrink struct {
+		claim schedule.Claim
+		keep  []string
+		reply kit.Reply[struct{}]
+	}
+	retime     struct{ claim schedule.Claim }
 	deallocate struct {
 		attempt messages.AttemptID
 		reply   kit.Reply[struct{}]
@@ -40,9 +58,15 @@ type (
 		faulted func(messages.AttemptID, gpu.Fault)
 	}
 	explain struct {
-		reply kit.Reply[map[messages.AttemptID]string]
+		reply kit.Reply[map[messages.AttemptID]schedule.Wait]
 	}
-	survey struct{ reply kit.Reply[Survey] }
+	explainOne struct {
+		attempt messages.AttemptID
+		reply   kit.Reply[schedule.Wait]
+	}
+	setPolicy struct{ rules policy.Policy }
+	roles     struct{ reply kit.Reply[[]*berthv1.Role] }
+	survey    struct{ reply kit.Reply[Survey] }
 )
 
 // Admit fails if a claim could never fit, or may not wait and would have to.
@@ -56,6 +80,26 @@ func (a Allocator) Allocate(ctx context.Context, claim schedule.Claim, queued fu
 	return kit.Ask(ctx, a.ref, func(reply kit.Reply[[]gpu.GPU]) any { return allocate{claim, queued, reply} })
 }
 
+// Started says that a grant has been in use since at, from when its time limit
+// counts. It is safe to repeat.
+func (a Allocator) Started(attempt messages.AttemptID, at time.Time) {
+	a.ref.Tell(started{attempt, at})
+}
+
+// Grow raises a grant to at least the claim's GPUs, cpus and memory, or changes
+// nothing. It returns all the grant's GPUs, the old ones first, and is safe to repeat.
+func (a Allocator) Grow(ctx context.Context, claim schedule.Claim) ([]gpu.GPU, error) {
+	return kit.Ask(ctx, a.ref, func(reply kit.Reply[[]gpu.GPU]) any { return grow{claim, reply} })
+}
+
+// Shrink lowers a grant to the GPUs in keep and the claim's cpus and memory. It is safe to repeat.
+func (a Allocator) Shrink(ctx context.Context, claim schedule.Claim, keep []string) error {
+	return kit.Request(ctx, a.ref, func(reply kit.Reply[struct{}]) any { return shrink{claim, keep, reply} })
+}
+
+// Retime passes on a queued or running attempt's new time limit.
+func (a Allocator) Retime(claim schedule.Claim) { a.ref.Tell(retime{claim}) }
+
 // Deallocate ends an attempt's grant or its wait, and refuses it from then on.
 func (a Allocator) Deallocate(ctx context.Context, attempt messages.AttemptID) error {
 	return kit.Request(ctx, a.ref, func(reply kit.Reply[struct{}]) any { return deallocate{attempt, reply} })
@@ -68,8 +112,22 @@ func (a Allocator) Observe(view schedule.View, faults []gpu.Fault, faulted func(
 }
 
 // Explain says what each queued attempt waits for. The map is read-only.
-func (a Allocator) Explain(ctx context.Context) (map[messages.AttemptID]string, error) {
-	return kit.Ask(ctx, a.ref, func(reply kit.Reply[map[messages.AttemptID]string]) any { return explain{reply} })
+func (a Allocator) Explain(ctx context.Context) (map[messages.AttemptID]schedule.Wait, error) {
+	return kit.Ask(ctx, a.ref, func(reply kit.Reply[map[messages.AttemptID]schedule.Wait]) any { return explain{reply} })
+}
+
+// ExplainOne is Explain for one attempt, and far cheaper in a long queue. The
+// Wait is zero if the attempt is not queued.
+func (a Allocator) ExplainOne(ctx context.Context, attempt messages.AttemptID) (schedule.Wait, error) {
+	return kit.Ask(ctx, a.ref, func(reply kit.Reply[schedule.Wait]) any { return explainOne{attempt, reply} })
+}
+
+// SetPolicy replaces the roles' weights, guarantees, limits and reservations.
+func (a Allocator) SetPolicy(rules policy.Policy) { a.ref.Tell(setPolicy{rules}) }
+
+// Roles lists the role tree, each role before its sub-roles, without members or times.
+func (a Allocator) Roles(ctx context.Context) ([]*berthv1.Role, error) {
+	return kit.Ask(ctx, a.ref, func(reply kit.Reply[[]*berthv1.Role]) any { return roles{reply} })
 }
 
 // A Survey is the state of every GPU at one moment.
@@ -85,32 +143,50 @@ func (a Allocator) Survey(ctx context.Context) (Survey, error) {
 
 type behavior struct {
 	scheduler *schedule.Scheduler
+	evict     func(messages.AttemptID, string)
 	waiting   map[messages.AttemptID]kit.Reply[[]gpu.GPU]
 }
 
 func (b *behavior) Receive(_ kit.Self, message any) {
+	now := time.Now()
 	switch m := message.(type) {
 	case admit:
-		m.reply.Send(struct{}{}, b.scheduler.Admit(m.claim))
+		m.reply.Send(struct{}{}, b.scheduler.Admit(m.claim, now))
 	case allocate:
 		b.waiting[m.claim.Attempt] = m.reply
-		b.announce(b.scheduler.Allocate(m.claim))
+		b.announce(b.scheduler.Allocate(m.claim, now))
 		if _, waits := b.waiting[m.claim.Attempt]; waits {
 			m.queued()
 		}
+	case started:
+		b.announce(b.scheduler.Started(m.attempt, m.at))
+	case grow:
+		m.reply.Send(b.scheduler.Grow(m.claim, now))
+	case shrink:
+		decisions, err := b.scheduler.Shrink(m.claim, m.keep, now)
+		b.announce(decisions)
+		m.reply.Send(struct{}{}, err)
+	case retime:
+		b.announce(b.scheduler.Retime(m.claim, now))
 	case deallocate:
-		decisions, err := b.scheduler.Release(m.attempt, time.Now())
+		decisions, err := b.scheduler.Release(m.attempt, now)
 		b.announce(append(decisions, schedule.Decision{Attempt: m.attempt, Err: messages.ErrDestroyed}))
 		m.reply.Send(struct{}{}, err)
 	case observe:
 		for _, fault := range m.faults {
-			if owner, held := b.scheduler.Owner(fault.UUID); held {
+			for _, owner := range b.scheduler.Owners(fault.UUID) {
 				m.faulted(owner, fault)
 			}
 		}
-		b.announce(b.scheduler.Observe(m.view, time.Now()))
+		b.announce(b.scheduler.Observe(m.view, now))
 	case explain:
 		m.reply.Send(b.scheduler.Explain(), nil)
+	case explainOne:
+		m.reply.Send(b.scheduler.ExplainOne(m.attempt), nil)
+	case setPolicy:
+		b.announce(b.scheduler.SetPolicy(m.rules, now))
+	case roles:
+		m.reply.Send(b.scheduler.Roles(), nil)
 	case survey:
 		m.reply.Send(Survey{b.scheduler.Inventory(), b.scheduler.GPUs()}, nil)
 	}
@@ -118,7 +194,9 @@ func (b *behavior) Receive(_ kit.Self, message any) {
 
 func (b *behavior) announce(decisions []schedule.Decision) {
 	for _, decision := range decisions {
-		if reply, waits := b.waiting[decision.Attempt]; waits {
+		if decision.Evict != "" {
+			b.evict(decision.Attempt, decision.Evict)
+		} else if reply, waits := b.waiting[decision.Attempt]; waits {
 			reply.Send(decision.GPUs, decision.Err)
 			delete(b.waiting, decision.Attempt)
 		}

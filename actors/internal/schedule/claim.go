@@ -24,6 +24,8 @@ type Claim struct {
 	// Due fixes the claim's place in the queue.
 	Due  time.Time
 	Spec *berthv1.TaskSpec
+	UID  uint32
+	User string
 }
 
 // noWait is about the submission, so a restart waits like any other task.

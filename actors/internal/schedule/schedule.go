@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/ledger"
+	"github.com/berth/berth/actors/internal/policy"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 )
@@ -29,10 +30,11 @@ type Scheduler struct {
 	// cooling holds the GPUs that were still in use when given back, and when that was.
 	cooling map[string]time.Time
 	// reasons is Explain's answer, until something changes.
-	reasons map[messages.AttemptID]string
+	reasons map[messages.AttemptID]Wait
 }
 
 type grant struct {
+	claim   Claim
 	uuids   []string
 	gpus    []gpu.GPU
 	scalars Scalars
@@ -43,18 +45,20 @@ type Decision struct {
 	Attempt messages.AttemptID
 	GPUs    []gpu.GPU
 	Err     error
+	Evict   string
 }
 
 // A Holding is a grant read from the store.
 type Holding struct {
 	Claim
-	UUIDs []string
+	UUIDs     []string
+	StartedAt time.Time
 }
 
 // Recover builds a scheduler from the tasks' records. Every holding is in place
 // before any queued claim is looked at. The claims' owners learn their fate by
 // repeating Allocate.
-func Recover(capacity Scalars, view View, held []Holding, queued []Claim) (*Scheduler, error) {
+func Recover(capacity Scalars, _ policy.Policy, view View, held []Holding, queued []Claim, _ time.Time) (*Scheduler, error) {
 	s := &Scheduler{
 		capacity: capacity, view: view, ledger: ledger.New(),
 		grants: map[messages.AttemptID]grant{}, cooling: map[string]time.Time{},
@@ -63,7 +67,7 @@ func Recover(capacity Scalars, view View, held []Holding, queued []Claim) (*Sche
 		if err := s.ledger.AllocateSet(holding.Attempt, holding.UUIDs); err != nil {
 			return nil, fmt.Errorf("restore the grant of %s: %w", holding.Attempt, err)
 		}
-		s.book(holding.Attempt, grant{uuids: holding.UUIDs, scalars: holding.scalars()})
+		s.book(holding.Attempt, grant{claim: holding.Claim, uuids: holding.UUIDs, scalars: holding.scalars()})
 	}
 	for _, claim := range queued {
 		if t, err := newTicket(claim, capacity, view.Inventory); err == nil {
@@ -77,7 +81,7 @@ func Recover(capacity Scalars, view View, held []Holding, queued []Claim) (*Sche
 
 // Admit fails if the claim could never fit, or may not wait and would have to.
 // It changes nothing.
-func (s *Scheduler) Admit(claim Claim) error {
+func (s *Scheduler) Admit(claim Claim, _ time.Time) error {
 	t, err := newTicket(claim, s.capacity, s.view.Inventory)
 	if err != nil || !claim.noWait() {
 		return err
@@ -96,7 +100,7 @@ func (s *Scheduler) Admit(claim Claim) error {
 
 // Allocate queues a claim, and returns whatever can now be decided. If that
 // does not include the claim, it waits. Repeating a claim repeats its answer.
-func (s *Scheduler) Allocate(claim Claim) []Decision {
+func (s *Scheduler) Allocate(claim Claim, now time.Time) []Decision {
 	if granted, ok := s.grants[claim.Attempt]; ok {
 		return []Decision{{Attempt: claim.Attempt, GPUs: granted.gpus}}
 	}
@@ -104,7 +108,7 @@ func (s *Scheduler) Allocate(claim Claim) []Decision {
 		return []Decision{{Attempt: claim.Attempt, Err: messages.ErrDestroyed}}
 	}
 	t, err := newTicket(claim, s.capacity, s.view.Inventory)
-	if err = cmp.Or(err, s.Admit(claim)); err != nil {
+	if err = cmp.Or(err, s.Admit(claim, now)); err != nil {
 		s.dequeue(claim.Attempt)
 		return append(s.dispatch(), Decision{Attempt: claim.Attempt, Err: err})
 	}
@@ -160,14 +164,14 @@ func (s *Scheduler) Observe(view View, now time.Time) []Decision {
 }
 
 // Explain says what each queued claim waits for. The map is never changed afterwards.
-func (s *Scheduler) Explain() map[messages.AttemptID]string {
+func (s *Scheduler) Explain() map[messages.AttemptID]Wait {
 	if s.reasons != nil {
 		return s.reasons
 	}
-	s.reasons = make(map[messages.AttemptID]string, len(s.queue))
+	s.reasons = make(map[messages.AttemptID]Wait, len(s.queue))
 	room := s.room()
 	for place, t := range s.queue {
-		s.reasons[t.Attempt] = fmt.Sprintf("%s; number %d in the queue", room.obstacle(t), place+1)
+		s.reasons[t.Attempt] = Wait{Reason: room.obstacle(t), Place: place + 1}
 		room.keepFor(t)
 	}
 	return s.reasons
@@ -185,7 +189,7 @@ func (s *Scheduler) dispatch() []Decision {
 		}
 		gpus, err := s.ledger.Allocate(t.Attempt, t.count, room.offer(t), s.view.Inventory.Place)
 		if err == nil {
-			s.book(t.Attempt, grant{uuids: ledger.UUIDs(gpus), gpus: gpus, scalars: t.scalars()})
+			s.book(t.Attempt, grant{claim: t.Claim, uuids: ledger.UUIDs(gpus), gpus: gpus, scalars: t.scalars()})
 			room.take(t, gpus)
 		}
 		decisions = append(decisions, Decision{Attempt: t.Attempt, GPUs: gpus, Err: err})

@@ -32,15 +32,20 @@ type Status struct {
 	gpu.GPU
 	Reading       gpu.Reading
 	State, Reason string
-	// Owner is nil if nobody holds it. An unhealthy or drained GPU may still have one.
-	Owner *messages.AttemptID
+	// Holders has several claims on a shared GPU. An unhealthy or drained GPU may still have some.
+	Holders []Claim
 }
 
 // Inventory returns the inventory that the scheduler works from.
 func (s *Scheduler) Inventory() gpu.Inventory { return s.view.Inventory }
 
-// Owner returns the attempt that holds a GPU.
-func (s *Scheduler) Owner(uuid string) (messages.AttemptID, bool) { return s.ledger.Owner(uuid) }
+// Owners returns the attempts that hold a GPU.
+func (s *Scheduler) Owners(uuid string) []messages.AttemptID {
+	if owner, held := s.ledger.Owner(uuid); held {
+		return []messages.AttemptID{owner}
+	}
+	return nil
+}
 
 // GPUs returns the state of each GPU in the inventory.
 func (s *Scheduler) GPUs() []Status {
@@ -48,14 +53,14 @@ func (s *Scheduler) GPUs() []Status {
 	for i, g := range s.view.Inventory.GPUs {
 		status := Status{GPU: g, Reading: s.view.Readings[g.UUID], State: berthv1.GpuFree}
 		if owner, held := s.ledger.Owner(g.UUID); held {
-			status.Owner = &owner
+			status.Holders = []Claim{s.grants[owner].claim}
 		}
 		switch mark := s.view.Marks[g.UUID]; {
 		case mark.Fault != "":
 			status.State, status.Reason = berthv1.GpuUnhealthy, mark.Fault
 		case mark.Drained:
 			status.State, status.Reason = berthv1.GpuDrained, "set aside with `berth gpus drain`"
-		case status.Owner != nil:
+		case len(status.Holders) > 0:
 			status.State = berthv1.GpuAllocated
 		case s.view.Inventory.Broken != "":
 			status.State, status.Reason = berthv1.GpuUnhealthy, s.view.Inventory.Broken
