@@ -3,6 +3,7 @@ package typed
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A Kind is the shape of a Node.
@@ -107,10 +108,8 @@ func (n Node) Fields(known ...string) ([]Node, error) {
 
 // suggestKey also knows {gpus:4}, which YAML reads as one word.
 func suggestKey(key string, known []string) string {
-	for _, name := range known {
-		if len(key) > len(name) && key[:len(name)] == name && (key[len(name)] == ':' || key[len(name)] == '=') {
-			return fmt.Sprintf("did you mean %q?", name+": "+key[len(name)+1:])
-		}
+	if name, value, joined := strings.Cut(key, ":"); joined && slices.Contains(known, name) {
+		return fmt.Sprintf("did you mean %q?", name+": "+value)
 	}
 	return Suggest(key, known)
 }

@@ -1,16 +1,16 @@
 package typed
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	"go.yaml.in/yaml/v4"
 )
 
 const (
@@ -23,172 +23,142 @@ const (
 // Parse returns the documents of YAML or JSON text, as Read gives it, leaving
 // out those that are empty. The name is for errors.
 func Parse(name, text string) ([]Node, error) {
-	tokens := lexer.Tokenize(text)
-	if err := checkTokens(name, tokens); err != nil {
-		return nil, err
-	}
-	file, err := parser.Parse(withoutEmptyDocuments(tokens), 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		return nil, syntaxError(name, err)
-	}
-	tree := builder{file: name, anchors: map[string]anchor{}}
+	text = versionLine.ReplaceAllString(withoutJSONEscapes(text), "")
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	tree := builder{file: name}
 	var documents []Node
-	for _, document := range file.Docs {
-		if document.Body == nil || document.Body.Type() == ast.DirectiveType {
-			continue
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, syntaxError(name, text, err)
 		}
-		node, err := tree.build(document.Body, Node{file: name, Line: lineOf(document.Body, 1)}, 0)
-		if err != nil {
-			return nil, err
-		}
-		if node.Kind != Null {
-			documents = append(documents, node)
+		for _, body := range document.Content {
+			node, err := tree.build(body, "", body.Line, 0)
+			if err != nil {
+				return nil, err
+			}
+			if node.Kind != Null {
+				documents = append(documents, node)
+			}
 		}
 	}
-	return documents, nil
 }
 
-// withoutEmptyDocuments drops a "---" that another follows, since the parser
-// takes the pair for the end of the file. It drops comments too.
-func withoutEmptyDocuments(tokens token.Tokens) token.Tokens {
-	var kept token.Tokens
-	for _, next := range tokens {
-		again := next.Type == token.DocumentHeaderType && len(kept) > 0 && kept[len(kept)-1].Type == token.DocumentHeaderType
-		if !again && next.Type != token.CommentType {
-			kept.Add(next)
-		}
+var (
+	// The parser refuses any version but 1.1. They differ only in the types of scalars.
+	versionLine = regexp.MustCompile(`(?m)^%YAML 1\.2$`)
+	jsonEscape  = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
+)
+
+// withoutJSONEscapes spells out the escapes that JSON has and the parser lacks:
+// "\/" and surrogate pairs, which is how Python writes an emoji.
+func withoutJSONEscapes(text string) string {
+	if !json.Valid([]byte(text)) {
+		return text
 	}
-	return kept
+	return jsonEscape.ReplaceAllStringFunc(text, func(escape string) string {
+		var plain string
+		if (escape == `\/` || len(escape) > 2) && json.Unmarshal([]byte(`"`+escape+`"`), &plain) == nil {
+			return plain
+		}
+		return escape
+	})
 }
 
-// checkTokens catches what a word processor or a web page put in, which YAML
-// would take as part of a word, and nesting that the parser would be slow over.
-func checkTokens(name string, tokens token.Tokens) error {
-	brackets, dashes := 0, 0
-	for _, next := range tokens {
-		at := Node{file: name, Line: next.Position.Line}
-		if dashes++; next.Type != token.SequenceEntryType && next.Type != token.MappingKeyType {
-			dashes = 0
+func syntaxError(name, text string, err error) error {
+	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+	problem, line := err.Error(), 1
+	if syntax, is := errors.AsType[*yaml.LoadError](err); is {
+		problem, line = syntax.Message, syntax.Mark.Line
+		// What was left open is noticed only further down.
+		if line > len(lines) || strings.Contains(problem, "expected ','") || strings.Contains(problem, "expected ':'") {
+			line = syntax.ContextMark.Line
 		}
-		switch next.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			brackets++
-		case token.SequenceEndType, token.MappingEndType:
-			brackets--
-		case token.StringType:
-			if previous := next.PreviousType(); previous == token.LiteralType || previous == token.FoldedType {
-				continue
-			}
-			if strings.ContainsAny(next.Origin, "\u00a0\u200b") {
-				return at.Errorf("this has a no-break space, as text from a web page may: type a plain one")
-			}
-			if strings.TrimLeft(next.Value, "“”‘’„") != next.Value {
-				return at.Errorf("this has curly quotes, as text from a word processor may: type straight ones")
-			}
-		default:
-		}
-		if brackets+dashes > maxDepth {
-			return at.Errorf("this is nested more than %d deep", maxDepth)
+		if line == 0 && syntax.Stage == yaml.ReaderStage {
+			line = 1 + slices.IndexFunc(lines, func(l string) bool { return printable(l) != strings.ReplaceAll(l, "\t", " ") })
 		}
 	}
-	return nil
-}
+	line = min(max(line, 1), len(lines))
 
-func syntaxError(name string, err error) error {
-	var syntax yaml.Error
-	if !errors.As(err, &syntax) || syntax.GetToken() == nil {
-		return fmt.Errorf("%s: this is not YAML: %w", name, err)
-	}
 	advice := `check the indentation, brackets and quotes, and write each setting as "name: value"`
-	switch at := syntax.GetToken(); {
-	case strings.Contains(syntax.GetMessage(), "reserved character"):
-		advice = "put the value in quotes"
-	case strings.Contains(at.Origin, "\t"), strings.Contains(syntax.GetMessage(), "tab character"):
+	switch culprit := lines[line-1]; {
+	case strings.ContainsAny(strings.Join(lines[max(line-2, 0):line], ""), invisible):
+		return fmt.Errorf("%s:%d: %s", name, line, noBreakSpace)
+	case strings.HasPrefix(strings.TrimLeft(culprit, " "), "\t"):
 		advice = "indent with spaces, not tabs"
+	case strings.ContainsAny(culprit, "@*%`"):
+		advice = "if a value begins with @, *, % or `, put the value in quotes"
 	}
-	printable := strings.Map(func(r rune) rune {
+	return fmt.Errorf("%s:%d: this is not YAML (%s): %s", name, line, printable(problem), advice)
+}
+
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
 		if strconv.IsPrint(r) {
 			return r
 		}
 		return ' '
-	}, syntax.GetMessage())
-	return fmt.Errorf("%s:%d: this is not YAML (%s): %s", name, syntax.GetToken().Position.Line, printable, advice)
+	}, text)
 }
+
+// YAML takes these for letters, so that they would change a word unseen.
+const (
+	invisible    = "\u00a0\u200b"
+	noBreakSpace = "this has a no-break space, as text from a web page may: type a plain one"
+	curlyQuotes  = "“”‘’„"
+)
 
 // A builder turns the parser's tree into Nodes.
 type builder struct {
-	file    string
-	anchors map[string]anchor
-	used    extent
+	file         string
+	nodes, bytes int
 }
 
-type extent struct{ nodes, bytes int }
-
-type anchor struct {
-	node Node
-	size extent
-}
-
-// build fills in n, which has its key and position, from source.
-func (b *builder) build(source ast.Node, n Node, depth int) (Node, error) {
-	if depth > maxDepth {
+func (b *builder) build(source *yaml.Node, key string, line, depth int) (Node, error) {
+	n := Node{file: b.file, Key: key, Line: line}
+	b.nodes++
+	b.bytes += len(source.Value)
+	switch {
+	case depth > maxDepth:
 		return n, n.Errorf("this is nested more than %d deep", maxDepth)
+	case b.nodes > maxNodes || b.bytes > maxTextBytes:
+		return n, n.Errorf("the file stands for more than %d values or %d MiB: split it", maxNodes, maxTextBytes>>20)
+	case source.Style&yaml.TaggedStyle != 0 && source.Tag != "!!str":
+		return n, n.Errorf("YAML takes %q for a tag: put the value in quotes", source.Tag)
 	}
-	var err error
-	switch source := source.(type) {
-	case nil:
-	case *ast.NullNode:
-		if source.Token.Type != token.ImplicitNullType {
-			n.Text = source.Token.Value
-		}
-	case *ast.LiteralNode:
-		n.Kind, n.Text, n.Quoted = Scalar, source.Value.Value, true
-	case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.InfinityNode, *ast.NanNode:
-		word := source.GetToken()
-		n.Kind, n.Text, n.Quoted = Scalar, word.Value, word.Type == token.SingleQuoteType || word.Type == token.DoubleQuoteType
-	case *ast.SequenceNode:
-		n, err = b.list(source.Values, n, depth)
-	case *ast.MappingNode:
-		n, err = b.mapping(source.Values, n, depth)
-	case *ast.MappingValueNode:
-		n, err = b.mapping([]*ast.MappingValueNode{source}, n, depth)
-	case *ast.AnchorNode:
-		before := b.used
-		n, err = b.build(source.Value, n, depth+1)
-		b.anchors[source.Name.GetToken().Value] = anchor{n, extent{b.used.nodes - before.nodes, b.used.bytes - before.bytes}}
-	case *ast.AliasNode:
-		n, err = b.alias(source.Value.GetToken().Value, n)
-	case *ast.TagNode:
-		if source.Start.Value != "!!str" {
-			return n, n.Errorf("YAML takes %q for a tag: put the value in quotes", source.Start.Value)
-		}
-		n, err = b.build(source.Value, n, depth+1)
+	switch source.Kind {
+	case yaml.AliasNode:
+		return b.build(source.Alias, key, line, depth+1)
+	case yaml.SequenceNode:
+		return b.list(source.Content, n, depth)
+	case yaml.MappingNode:
+		return b.mapping(source.Content, n, depth)
 	default:
-		err = n.Errorf("%s needs a plain value: put it in quotes", n.subject())
+		return scalar(source, n)
 	}
-	b.used.nodes++
-	b.used.bytes += len(n.Text)
-	if err == nil && (b.used.nodes > maxNodes || b.used.bytes > maxTextBytes) {
-		err = n.Errorf("the file stands for more than %d values or %d MiB: split it", maxNodes, maxTextBytes>>20)
-	}
-	return n, err
 }
 
-func (b *builder) alias(name string, n Node) (Node, error) {
-	target, defined := b.anchors[name]
-	if !defined {
-		return n, n.Errorf("there is no anchor %q above: if the * is part of the value, put it in quotes", "&"+name)
+func scalar(source *yaml.Node, n Node) (Node, error) {
+	n.Text, n.Quoted = source.Value, source.Style != 0
+	if source.Tag != "!!null" {
+		n.Kind = Scalar
 	}
-	b.used.nodes += target.size.nodes
-	b.used.bytes += target.size.bytes
-	target.node.Key, target.node.Line = n.Key, n.Line
-	return target.node, nil
+	switch {
+	case n.Quoted:
+	case strings.ContainsAny(n.Text, invisible):
+		return n, n.Errorf(noBreakSpace)
+	case strings.TrimLeft(n.Text, curlyQuotes) != n.Text:
+		return n, n.Errorf("this has curly quotes, as text from a word processor may: type straight ones")
+	}
+	return n, nil
 }
 
-func (b *builder) list(items []ast.Node, n Node, depth int) (Node, error) {
+func (b *builder) list(items []*yaml.Node, n Node, depth int) (Node, error) {
 	n.Kind = List
 	for _, item := range items {
-		child, err := b.build(item, Node{file: b.file, Key: n.Key, Line: lineOf(item, n.Line)}, depth+1)
+		child, err := b.build(item, n.Key, item.Line, depth+1)
 		if err != nil {
 			return n, err
 		}
@@ -197,20 +167,20 @@ func (b *builder) list(items []ast.Node, n Node, depth int) (Node, error) {
 	return n, nil
 }
 
-func (b *builder) mapping(pairs []*ast.MappingValueNode, n Node, depth int) (Node, error) {
+func (b *builder) mapping(keysAndValues []*yaml.Node, n Node, depth int) (Node, error) {
 	n.Kind = Map
 	seen := map[string]Node{}
 	var merged []Node
-	for _, pair := range pairs {
-		child, err := b.entry(pair, depth)
+	for pair := range slices.Chunk(keysAndValues, 2) {
+		child, err := b.entry(pair[0], pair[1], depth+1)
 		if err != nil {
 			return n, err
 		}
-		if pair.Key.IsMergeKey() {
+		if pair[0].Tag == "!!merge" {
 			merged = append(merged, child.Items()...)
 			continue
 		}
-		if first, ok := seen[child.Key]; ok {
+		if first, again := seen[child.Key]; again {
 			return n, repeated(child, first)
 		}
 		seen[child.Key] = child
@@ -231,24 +201,13 @@ func (b *builder) mapping(pairs []*ast.MappingValueNode, n Node, depth int) (Nod
 	return n, nil
 }
 
-func (b *builder) entry(pair *ast.MappingValueNode, depth int) (Node, error) {
-	n := Node{file: b.file, Key: "<<", Line: lineOf(pair.Key, 1)}
-	if !pair.Key.IsMergeKey() {
-		key, err := b.build(pair.Key, Node{file: b.file, Line: n.Line}, depth+1)
-		if err != nil {
-			return n, err
-		}
-		if len(key.Children) > 0 {
-			return n, n.Errorf("a name must be a single word: put it in quotes")
-		}
-		n.Key = key.Text
+func (b *builder) entry(key, value *yaml.Node, depth int) (Node, error) {
+	name, err := b.build(key, "", key.Line, depth)
+	if err != nil {
+		return name, err
 	}
-	return b.build(pair.Value, n, depth+1)
-}
-
-func lineOf(source ast.Node, fallback int) int {
-	if source == nil || source.GetToken() == nil {
-		return fallback
+	if name.Kind == List || name.Kind == Map {
+		return name, name.Errorf("a name must be a single word: put it in quotes")
 	}
-	return source.GetToken().Position.Line
+	return b.build(value, name.Text, key.Line, depth)
 }
