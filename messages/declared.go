@@ -76,6 +76,17 @@ func (d Declared) Scalar(name string) (milli int64, declared bool) {
 	return milli, declared
 }
 
+// Reserved returns the thousandths of a resource that are set aside, by role.
+func (d Declared) Reserved(name string) map[string]int64 {
+	reserved := map[string]int64{}
+	for _, resource := range d.resources {
+		if resource.name == name && resource.role != "*" && resource.milli > 0 {
+			reserved[resource.role] += resource.milli
+		}
+	}
+	return reserved
+}
+
 func checkResources(resources []declaredResource) error {
 	kinds := map[string]string{}
 	totals := map[string]int64{}

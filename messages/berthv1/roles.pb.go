@@ -40,9 +40,11 @@ type Role struct {
 	// Its dominant share of the node, from 0 to 1.
 	Share float64 `protobuf:"fixed64,8,opt,name=share,proto3" json:"share,omitempty"`
 	// Its tasks and its sub-roles'.
-	Running       int32                `protobuf:"varint,9,opt,name=running,proto3" json:"running,omitempty"`
-	Queued        int32                `protobuf:"varint,10,opt,name=queued,proto3" json:"queued,omitempty"`
-	Members       []string             `protobuf:"bytes,11,rep,name=members,proto3" json:"members,omitempty"`
+	Running int32 `protobuf:"varint,9,opt,name=running,proto3" json:"running,omitempty"`
+	Queued  int32 `protobuf:"varint,10,opt,name=queued,proto3" json:"queued,omitempty"`
+	// Its own list. Those of the roles above it bind too.
+	Members []string `protobuf:"bytes,11,rep,name=members,proto3" json:"members,omitempty"`
+	// These two may be inherited.
 	DefaultTime   *durationpb.Duration `protobuf:"bytes,12,opt,name=default_time,json=defaultTime,proto3" json:"default_time,omitempty"`
 	MaxTime       *durationpb.Duration `protobuf:"bytes,13,opt,name=max_time,json=maxTime,proto3" json:"max_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -262,7 +264,7 @@ func (x *ListRolesResponse) GetProblem() string {
 
 type GetUsageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset is from the beginning, and until now.
+	// Unset is from the beginning, and until now. The period grows to whole hours.
 	Since         *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
 	Until         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -364,9 +366,11 @@ type Usage struct {
 	Role         string                 `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
 	GpuHoursHeld float64                `protobuf:"fixed64,4,opt,name=gpu_hours_held,json=gpuHoursHeld,proto3" json:"gpu_hours_held,omitempty"`
 	// The hours held, weighted by the GPUs' load.
-	GpuHoursUsed  float64 `protobuf:"fixed64,5,opt,name=gpu_hours_used,json=gpuHoursUsed,proto3" json:"gpu_hours_used,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	GpuHoursUsed float64 `protobuf:"fixed64,5,opt,name=gpu_hours_used,json=gpuHoursUsed,proto3" json:"gpu_hours_used,omitempty"`
+	// The hours held for which the load is known. The rest count as neither used nor idle.
+	GpuHoursMeasured float64 `protobuf:"fixed64,6,opt,name=gpu_hours_measured,json=gpuHoursMeasured,proto3" json:"gpu_hours_measured,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -434,6 +438,13 @@ func (x *Usage) GetGpuHoursUsed() float64 {
 	return 0
 }
 
+func (x *Usage) GetGpuHoursMeasured() float64 {
+	if x != nil {
+		return x.GpuHoursMeasured
+	}
+	return 0
+}
+
 var File_berthv1_roles_proto protoreflect.FileDescriptor
 
 const file_berthv1_roles_proto_rawDesc = "" +
@@ -478,13 +489,14 @@ const file_berthv1_roles_proto_rawDesc = "" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"9\n" +
 	"\x10GetUsageResponse\x12%\n" +
-	"\x05usage\x18\x01 \x03(\v2\x0f.berth.v1.UsageR\x05usage\"\x8d\x01\n" +
+	"\x05usage\x18\x01 \x03(\v2\x0f.berth.v1.UsageR\x05usage\"\xbb\x01\n" +
 	"\x05Usage\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +
 	"\x04role\x18\x03 \x01(\tR\x04role\x12$\n" +
 	"\x0egpu_hours_held\x18\x04 \x01(\x01R\fgpuHoursHeld\x12$\n" +
-	"\x0egpu_hours_used\x18\x05 \x01(\x01R\fgpuHoursUsedB1Z/github.com/berth/berth/messages/berthv1b\x06proto3"
+	"\x0egpu_hours_used\x18\x05 \x01(\x01R\fgpuHoursUsed\x12,\n" +
+	"\x12gpu_hours_measured\x18\x06 \x01(\x01R\x10gpuHoursMeasuredB1Z/github.com/berth/berth/messages/berthv1b\x06proto3"
 
 var (
 	file_berthv1_roles_proto_rawDescOnce sync.Once
