@@ -1,11 +1,11 @@
 package actors
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -19,69 +19,137 @@ import (
 )
 
 const (
-	maxKeyBytes = 128
-	pingTimeout = 10 * time.Second
+	maxKeyBytes  = 128
+	maxAuthBytes = 16 << 10
+	maxDepth     = 4
+	pingTimeout  = 10 * time.Second
 )
-
-// A Caller is who made a request.
-type Caller struct{ UID uint32 }
 
 // Launch admits a task and returns once it is on disk. The span in ctx, if
 // there is one, becomes the parent of its trace. A repeat with the same key
 // returns the first call's task.
-func (n *Node) Launch(ctx context.Context, caller Caller, spec *berthv1.TaskSpec, key string) (*berthv1.Task, error) {
-	if len(key) > maxKeyBytes {
-		return nil, Invalid.wrap(fmt.Errorf("the launch key has %d bytes; use at most %d", len(key), maxKeyBytes))
-	}
-	if err := checkSpec(spec); err != nil {
-		return nil, Invalid.wrap(err)
+func (n *Node) Launch(ctx context.Context, caller messages.Identity, request *berthv1.LaunchRequest) (*berthv1.Task, error) {
+	if len(request.GetKey()) > maxKeyBytes || len(request.GetRegistryAuth()) > maxAuthBytes {
+		return nil, Invalid.wrap(fmt.Errorf("a launch key may have %d bytes, and a registry's credentials %d", maxKeyBytes, maxAuthBytes))
 	}
 	c := n.crew.Load()
 	// Asked first, because the first call's own task may be what fills the node.
-	id, err := n.store.Launched(caller.UID, key)
+	id, err := n.store.Launched(caller.UID, request.GetKey())
 	if err == nil && id == "" {
-		id, err = n.admit(ctx, c, store.Record{
-			ID: messages.NewTaskID(), Key: key, UID: caller.UID, Role: n.config.DefaultRole,
-			Spec: store.Spec{TaskSpec: proto.CloneOf(spec)}, Trace: newTrace(ctx),
-			Facts: lifecycle.Facts{Policy: lifecycle.Policy{
-				Restart: spec.GetRestart().GetMode(), MaxRestarts: int(spec.GetRestart().GetMaxRestarts()), AutoRemove: spec.GetAutoRemove(),
-			}},
-		})
+		var record store.Record
+		if record, err = n.admit(ctx, c, caller, request); err == nil && request.GetDryRun() {
+			return &berthv1.Task{Name: record.Spec.GetName(), Role: record.Role, Uid: record.UID, User: record.User, Spec: record.Current()}, nil
+		} else if err == nil {
+			id, err = record.ID, c.supervisor.Submit(ctx, record)
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	snapshot, err := n.look(ctx, c, id)
-	if err != nil {
-		return nil, err
-	}
-	return n.describe(ctx, c, snapshot)
-}
-
-func (n *Node) admit(ctx context.Context, c *crew, record store.Record) (messages.TaskID, error) {
-	if err := c.Allocator.Admit(ctx, container.Claim(record)); err != nil {
-		return "", NoRoom.wrap(err)
-	}
-	ping, cancel := context.WithTimeout(ctx, pingTimeout)
-	defer cancel()
-	if err := n.executor.Ping(ping); err != nil {
-		return "", NotNow.wrap(err)
-	}
-	err := c.supervisor.Submit(ctx, record)
 	if repeated, is := errors.AsType[store.RepeatedError](err); is {
-		return repeated.First, nil
+		id, err = repeated.First, nil
 	}
-	return record.ID, err
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := c.supervisor.Look(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return n.describe(ctx, c, caller, snapshot)
 }
 
-func newTrace(ctx context.Context) messages.Trace {
+// admit is the one check that every launch passes. It changes nothing.
+func (n *Node) admit(ctx context.Context, c *crew, caller messages.Identity, request *berthv1.LaunchRequest) (record store.Record, err error) {
+	spec := proto.CloneOf(request.GetSpec())
+	if err := cmp.Or(Invalid.wrap(checkSpec(spec)), Forbidden.wrap(checkRights(caller, spec))); err != nil {
+		return record, err
+	}
+	record = newRecord(ctx, caller, spec)
+	record.Key, record.RegistryAuth = request.GetKey(), request.GetRegistryAuth()
+	if spec.GetParent() != "" {
+		err = n.nest(ctx, caller, &record)
+	} else {
+		spec.Role = cmp.Or(spec.GetRole(), n.config.DefaultRole)
+		err = n.governance.admit(caller, spec)
+	}
+	if err != nil {
+		return record, err
+	}
+	record.Role, record.Facts.TimeLimit = spec.GetRole(), spec.GetTimeLimit().AsDuration()
+	if record.Facts.After, err = n.dependencies(spec.GetAfter()); err != nil {
+		return record, err
+	}
+	// Asked before the ports, which a task that is being run twice also has.
+	if err := n.store.Conflict(record); err != nil {
+		return record, err
+	}
+	if err := c.Allocator.Admit(ctx, container.Claim(record)); err != nil {
+		return record, NoRoom.wrap(err)
+	}
+	return record, n.checkWorld(ctx, caller, spec)
+}
+
+func newRecord(ctx context.Context, caller messages.Identity, spec *berthv1.TaskSpec) store.Record {
+	record := store.Record{
+		ID: messages.NewTaskID(), UID: caller.UID, User: caller.Name, Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(),
+		Facts: lifecycle.Facts{Policy: lifecycle.Policy{
+			Restart: spec.GetRestart().GetMode(), MaxRestarts: int(spec.GetRestart().GetMaxRestarts()), AutoRemove: spec.GetAutoRemove(),
+		}},
+	}
+	if !caller.Admin {
+		record.Confined = &caller
+	}
+	if array := spec.GetArray(); array != nil {
+		record.Facts.Tally = &lifecycle.Tally{Total: int(array.GetLast()-array.GetFirst()) + 1}
+	}
 	if parent := trace.SpanContextFromContext(ctx); parent.IsValid() {
-		return messages.Trace{
+		record.Trace = messages.Trace{
 			ID: parent.TraceID().String(), Parent: parent.SpanID().String(),
 			Unsampled: !parent.IsSampled(), State: parent.TraceState().String(),
 		}
 	}
-	var id trace.TraceID
-	rand.Read(id[:])
-	return messages.Trace{ID: hex.EncodeToString(id[:])}
+	return record
+}
+
+// nest puts a task in its parent, whose role it has.
+func (n *Node) nest(ctx context.Context, caller messages.Identity, record *store.Record) error {
+	spec := record.Spec
+	_, parent, err := n.findRunning(ctx, caller, spec.GetParent(), "nest a task in")
+	switch {
+	case err != nil:
+		return err
+	case len(parent.Ancestors) >= maxDepth:
+		return Invalid.wrap(fmt.Errorf("tasks nest at most %d deep; use one of %s's ancestors as the parent", maxDepth, spec.GetParent()))
+	case spec.GetRole() != "" && spec.GetRole() != parent.Role:
+		return Invalid.wrap(fmt.Errorf("a nested task has its parent's role, %s; drop --role", parent.Role))
+	}
+	record.Ancestors = append(slices.Clip(parent.Ancestors), parent.AttemptID())
+	spec.Parent, spec.Role = string(parent.ID), parent.Role
+	return nil
+}
+
+// dependencies pins the tasks of --after by id. A name may go to another task later.
+func (n *Node) dependencies(references []string) (ids []messages.TaskID, err error) {
+	for _, reference := range references {
+		id, err := n.resolve(reference)
+		if err != nil {
+			return nil, fmt.Errorf("--after: %w", err)
+		}
+		if !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+// checkWorld refuses now what the engine or the file system would refuse after the queue.
+func (n *Node) checkWorld(ctx context.Context, caller messages.Identity, spec *berthv1.TaskSpec) error {
+	asking, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	err := n.executor.Ping(asking)
+	if err == nil && len(spec.GetPorts()) > 0 {
+		err = n.executor.CheckPorts(asking, spec.GetPorts())
+	}
+	if err != nil {
+		return NotNow.wrap(err)
+	}
+	return n.precheck(ctx, caller, spec)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -48,20 +49,22 @@ func (n *Node) assemble(ctx context.Context) (err error) {
 			c.system.Stop()
 		}
 	}()
-	c.Env = container.Env{Store: n.store, Executor: n.executor, Export: n.config.Export, Log: n.config.Logger}
-	c.Isolation = isolation.Spawn(c.system, n.isolator)
-	c.supervisor = supervisor.Spawn(c.system, n.bootID)
+	c.supervisor = supervisor.Spawn(c.system, n.store, n.bootID)
+	c.Env = container.Env{
+		Store: n.store, Isolation: isolation.Spawn(c.system, n.isolator), Executor: n.executor, Peers: c.supervisor,
+		Held: n.governance.held, Export: n.config.Export, Log: n.config.Logger,
+	}
 	if err := n.destroyOrphans(ctx, c, n.launched); err != nil {
 		return err
 	}
 
 	sample := n.machine.Sample(ctx)
 	n.recoverFilters(ctx, c, records, sample.Inventory)
-	scheduler, err := container.Reschedule(n.capacity, monitor.View(sample, marks), records)
+	scheduler, err := container.Reschedule(n.capacity, n.governance.policy(), monitor.View(sample, marks), records, time.Now())
 	if err != nil {
 		return fmt.Errorf("%s contradicts itself (%w); see \"A damaged or missing store\" in docs/reliability.md", store.FileName, err)
 	}
-	c.Allocator = allocator.Spawn(c.system, scheduler)
+	c.Allocator = allocator.Spawn(c.system, scheduler, c.supervisor.Evict)
 
 	// The tasks' actors must exist before the first sample's faults are sent
 	// to them, and they need the monitor.

@@ -6,6 +6,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/supervisor"
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -15,32 +19,39 @@ const (
 )
 
 // Stop ends a task, and returns it once its GPUs are free. It is killed if it
-// still runs when grace has passed since its stop signal.
-func (n *Node) Stop(ctx context.Context, reference string, grace time.Duration) (*berthv1.Task, error) {
-	if grace < 0 || grace > maxGrace {
+// still runs when grace has passed since its stop signal. A nil grace is the task's own.
+func (n *Node) Stop(ctx context.Context, caller messages.Identity, reference string, grace *time.Duration) (*berthv1.Task, error) {
+	if grace != nil && (*grace < 0 || *grace > maxGrace) {
 		return nil, Invalid.wrap(fmt.Errorf("a grace period of %s is out of range; give one from 0 to %s", grace, maxGrace))
 	}
-	c, snapshot, err := n.find(ctx, reference)
+	c, snapshot, err := n.findOwn(ctx, caller, reference, "stop")
 	if err != nil {
 		return nil, err
 	}
-	c.supervisor.Stop(snapshot.Record.ID, grace)
-	if snapshot, err = awaitEnd(ctx, c, snapshot); err != nil {
+	if grace == nil {
+		grace = new(container.Grace(snapshot.Record))
+	}
+	if snapshot, err = c.stop(ctx, snapshot, *grace); err != nil {
 		return nil, err
 	}
-	return n.describe(ctx, c, snapshot)
+	return n.describe(ctx, c, caller, snapshot)
+}
+
+func (c *crew) stop(ctx context.Context, snapshot *supervisor.Snapshot, grace time.Duration) (*supervisor.Snapshot, error) {
+	c.supervisor.Stop(snapshot.Record.ID, grace)
+	return c.supervisor.Await(ctx, snapshot, (*supervisor.Snapshot).Ended)
 }
 
 // Signal signals a running task's first process.
-func (n *Node) Signal(ctx context.Context, reference string, signal int) error {
+func (n *Node) Signal(ctx context.Context, caller messages.Identity, reference string, signal int) error {
 	if signal < 1 || signal > maxSignal {
 		return Invalid.wrap(fmt.Errorf("there is no signal %d; give one from 1 to %d", signal, maxSignal))
 	}
 	if signal == int(syscall.SIGKILL) {
-		_, err := n.Stop(ctx, reference, 0) // That needs no engine.
+		_, err := n.Stop(ctx, caller, reference, new(time.Duration)) // That needs no engine.
 		return err
 	}
-	_, snapshot, err := n.find(ctx, reference)
+	_, snapshot, err := n.findContainer(ctx, caller, reference, "signal")
 	if err != nil {
 		return err
 	}
@@ -54,21 +65,20 @@ func (n *Node) Signal(ctx context.Context, reference string, signal int) error {
 
 // Remove deletes an ended task with its container, logs and sandbox. With
 // force it first kills a task that has not ended.
-func (n *Node) Remove(ctx context.Context, reference string, force bool) error {
-	c, snapshot, err := n.find(ctx, reference)
+func (n *Node) Remove(ctx context.Context, caller messages.Identity, reference string, force bool) error {
+	c, snapshot, err := n.findOwn(ctx, caller, reference, "remove")
 	if err != nil {
 		return err
 	}
-	if !ended(snapshot) {
+	if !snapshot.Ended() {
 		if !force {
 			return NotNow.wrap(fmt.Errorf("task %s is %s; stop it first, or use `berth rm -f`", reference, snapshot.State.Status()))
 		}
-		c.supervisor.Stop(snapshot.Record.ID, 0)
-		if snapshot, err = awaitEnd(ctx, c, snapshot); err != nil {
+		if snapshot, err = c.stop(ctx, snapshot, 0); err != nil {
 			return err
 		}
 	}
-	if err := c.supervisor.Forget(ctx, snapshot.Record); err != nil {
+	if err := c.supervisor.Request(ctx, snapshot.Record, lifecycle.Forget{}); err != nil {
 		return NotNow.wrap(fmt.Errorf("task %s is not removed yet, but berth will keep trying: %w", reference, err))
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/berth/berth/actors/internal/container"
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/actors/internal/supervisor"
@@ -48,7 +49,9 @@ func KindOf(err error) Kind {
 		return Invalid
 	case errors.As(err, new(store.NameInUseError)):
 		return NameInUse
-	case errors.Is(err, store.ErrDiskFull), errors.Is(err, supervisor.ErrTooManyTasks):
+	case errors.Is(err, supervisor.ErrPortTaken), errors.Is(err, container.ErrParentEnding):
+		return NotNow
+	case errors.Is(err, store.ErrDiskFull), errors.Is(err, supervisor.ErrTooManyTasks), errors.Is(err, supervisor.ErrBehind):
 		return NoRoom
 	default:
 		return Other

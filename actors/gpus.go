@@ -3,10 +3,13 @@ package actors
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/berth/berth/actors/internal/ledger"
 	"github.com/berth/berth/actors/internal/schedule"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -20,12 +23,12 @@ func (n *Node) GPUs(ctx context.Context) (*berthv1.ListGpusResponse, error) {
 	list := &berthv1.ListGpusResponse{Problem: utf8(cmp.Or(all.Inventory.Broken, all.Inventory.Absent))}
 	for _, status := range all.GPUs {
 		g := presentGPU(status)
-		if status.Owner != nil {
-			owner, err := c.supervisor.Look(ctx, status.Owner.Task)
-			if err != nil {
+		for _, holder := range status.Holders {
+			owner, err := c.supervisor.Look(ctx, holder.Attempt.Task)
+			if err != nil && !errors.Is(err, store.ErrNotFound) {
 				return nil, err
 			}
-			if owner != nil && owner.State.Failures > 0 {
+			if err == nil && owner.State.Failures > 0 {
 				g.Reason = join(g.GetReason(), "not freed yet: "+owner.State.Waiting)
 			}
 		}
@@ -39,9 +42,9 @@ func (n *Node) GPUs(ctx context.Context) (*berthv1.ListGpusResponse, error) {
 }
 
 // Drain keeps a GPU, named by index or UUID, from new tasks.
-func (n *Node) Drain(ctx context.Context, name string) error {
+func (n *Node) Drain(ctx context.Context, caller messages.Identity, name string) error {
 	c := n.crew.Load()
-	uuids, err := findGPU(ctx, c, name)
+	uuids, err := findGPU(ctx, c, caller, name)
 	if err != nil {
 		return err
 	}
@@ -49,9 +52,9 @@ func (n *Node) Drain(ctx context.Context, name string) error {
 }
 
 // Undrain returns a drained or unhealthy GPU to service. It fails if the fault is still there.
-func (n *Node) Undrain(ctx context.Context, name string) error {
+func (n *Node) Undrain(ctx context.Context, caller messages.Identity, name string) error {
 	c := n.crew.Load()
-	uuids, err := findGPU(ctx, c, name)
+	uuids, err := findGPU(ctx, c, caller, name)
 	if err != nil {
 		return err
 	}
@@ -67,7 +70,10 @@ func (n *Node) Undrain(ctx context.Context, name string) error {
 	return err
 }
 
-func findGPU(ctx context.Context, c *crew, name string) ([]string, error) {
+func findGPU(ctx context.Context, c *crew, caller messages.Identity, name string) ([]string, error) {
+	if !caller.Admin {
+		return nil, Forbidden.wrap(errors.New("only an admin can take a GPU out of service or put it back; use sudo"))
+	}
 	all, err := c.Allocator.Survey(ctx)
 	if err != nil {
 		return nil, err
@@ -89,9 +95,9 @@ func presentGPU(status schedule.Status) *berthv1.Gpu {
 	}
 }
 
-func holders(status schedule.Status) []string {
-	if status.Owner == nil {
-		return nil
+func holders(status schedule.Status) (ids []string) {
+	for _, holder := range status.Holders {
+		ids = append(ids, string(holder.Attempt.Task))
 	}
-	return []string{string(status.Owner.Task)}
+	return ids
 }

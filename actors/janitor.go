@@ -8,9 +8,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
-
-	"github.com/berth/berth/actors/internal/store"
-	"github.com/berth/berth/messages"
 )
 
 const (
@@ -24,7 +21,7 @@ const (
 	pressureBytes = 2 << 30
 )
 
-// tidy collects ended tasks and destroys orphans, until ctx or the crew ends.
+// tidy applies the policy, collects ended tasks and destroys orphans, until ctx or the crew ends.
 func (n *Node) tidy(ctx context.Context, c *crew) {
 	ctx, cancel := context.WithCancel(ctx)
 	var chores sync.WaitGroup
@@ -42,6 +39,7 @@ func (n *Node) tidy(ctx context.Context, c *crew) {
 			}
 		})
 	}
+	chores.Go(func() { n.govern(ctx, c) })
 	every(collectInterval, "collect ended tasks", func() error { return n.collect(ctx, c, time.Now()) })
 	every(orphanInterval, "destroy orphans", func() error { return n.destroyOrphans(ctx, c, n.current) })
 
@@ -67,7 +65,7 @@ func (n *Node) collect(ctx context.Context, c *crew, now time.Time) error {
 			break
 		}
 		if age >= n.config.KeepFor || len(endings)-i > n.config.KeepCount {
-			removals.Go(func() error { return n.collectTask(ctx, c, ending.Task) })
+			removals.Go(func() error { return c.supervisor.Discard(ctx, ending.Task) })
 			continue
 		}
 		// One at a time, so that no more go than the disk needs.
@@ -75,20 +73,9 @@ func (n *Node) collect(ctx context.Context, c *crew, now time.Time) error {
 			break
 		}
 		c.Log.Warn("collecting an ended task early, since the disk is nearly full", "task", ending.Task)
-		removals.Go(func() error { return n.collectTask(ctx, c, ending.Task) })
+		removals.Go(func() error { return c.supervisor.Discard(ctx, ending.Task) })
 	}
 	return errors.Join(err, removals.Wait())
-}
-
-func (n *Node) collectTask(ctx context.Context, c *crew, id messages.TaskID) error {
-	snapshot, err := n.look(ctx, c, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	if err != nil || !ended(snapshot) {
-		return err
-	}
-	return c.supervisor.Forget(ctx, snapshot.Record)
 }
 
 func (n *Node) diskIsTight() bool {

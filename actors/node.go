@@ -4,6 +4,7 @@ package actors
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -36,6 +37,8 @@ type Config struct {
 	// Declared overrides the machine's own cpus and mem.
 	Declared    messages.Declared
 	DefaultRole string
+	// RolesFile is the policy, which is read again whenever it changes. It may be empty.
+	RolesFile string
 
 	// An ended task is collected after KeepFor, or once KeepCount newer ones have ended.
 	KeepFor   time.Duration
@@ -50,8 +53,9 @@ type Config struct {
 type Node struct {
 	config Config
 	parts
-	store    *store.Store
-	capacity schedule.Scalars
+	store      *store.Store
+	capacity   schedule.Scalars
+	governance *governance
 
 	crew    atomic.Pointer[crew]
 	stop    context.CancelFunc
@@ -72,6 +76,11 @@ type runtime interface {
 	Signal(context.Context, messages.AttemptID, int) error
 	Containers(context.Context) ([]messages.AttemptID, error)
 	Sandbox(messages.TaskID) string
+	CheckPorts(context.Context, []*berthv1.Port) error
+	Input(context.Context, messages.AttemptID, func() (*berthv1.Input, error)) error
+	Exec(context.Context, messages.AttemptID, *berthv1.ExecRequest, func() (*berthv1.Input, error), func(string, []byte) error) (int, error)
+	CopyOut(context.Context, messages.AttemptID, string, io.Writer) error
+	LogOffset(messages.TaskID, *uint32, time.Time) (uint64, error)
 	ReadLogs(context.Context, messages.TaskID, uint64, <-chan struct{}, func(messages.LogChunk) error) error
 }
 
@@ -94,7 +103,10 @@ func start(ctx context.Context, config Config, parts parts) (*Node, error) {
 	if n.store, err = n.openStore(ctx); err != nil {
 		return nil, err
 	}
-	if err := n.assemble(ctx); err != nil {
+	if n.governance, err = newGovernance(config, n.store); err == nil {
+		err = n.assemble(ctx)
+	}
+	if err != nil {
 		_ = n.store.Close()
 		return nil, err
 	}

@@ -11,7 +11,7 @@ import (
 
 func (r *rig) spanError(t *testing.T, id, name string) string {
 	t.Helper()
-	_, spans, err := r.Trace(t.Context(), id)
+	_, spans, err := r.Trace(t.Context(), root, id)
 	must(t, err)
 	for _, span := range spans {
 		if span.GetName() == name {
@@ -102,7 +102,7 @@ func TestAPanicCostsNoTaskAnything(t *testing.T) {
 			t.Errorf("%s: ended as %v", step, task)
 		}
 		var output strings.Builder
-		must(t, r.Logs(t.Context(), id, 0, false, func(chunk messages.LogChunk) error {
+		must(t, r.Logs(t.Context(), root, &berthv1.ReadLogsRequest{Task: id}, func(chunk messages.LogChunk) error {
 			output.Write(chunk.Data)
 			return nil
 		}))

@@ -77,11 +77,11 @@ func (n *Node) launched(_ context.Context, attempt messages.AttemptID) (bool, er
 
 // current is the test of ownership while tasks are being launched.
 func (n *Node) current(ctx context.Context, attempt messages.AttemptID) (bool, error) {
-	snapshot, err := n.look(ctx, n.crew.Load(), attempt.Task)
+	record, err := n.crew.Load().supervisor.Record(ctx, attempt.Task)
 	if errors.Is(err, store.ErrNotFound) {
 		return false, nil
 	}
-	return err == nil && owns(snapshot.Record, attempt), err
+	return err == nil && owns(record, attempt), err
 }
 
 func owns(record store.Record, attempt messages.AttemptID) bool {

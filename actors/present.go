@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/berth/berth/actors/internal/lifecycle"
@@ -18,60 +17,90 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// surroundings are what the allocator knows about tasks.
+// surroundings are who is looking, and what the allocator knows about tasks.
 type surroundings struct {
-	waits map[messages.AttemptID]string
-	gpus  []schedule.Status
+	caller messages.Identity
+	waits  map[messages.AttemptID]schedule.Wait
+	gpus   []schedule.Status
 }
 
 // survey asks the allocator only for what the tasks need.
-func survey(ctx context.Context, c *crew, tasks ...*supervisor.Snapshot) (around surroundings, err error) {
-	if slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return s.State.Phase == lifecycle.Allocating }) {
-		if around.waits, err = c.Allocator.Explain(ctx); err != nil {
-			return around, err
-		}
+func survey(ctx context.Context, c *crew, caller messages.Identity, tasks ...*supervisor.Snapshot) (around surroundings, err error) {
+	around.caller = caller
+	switch queued := slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return s.State.Phase == lifecycle.Allocating }); {
+	case queued && len(tasks) == 1:
+		id := tasks[0].Record.AttemptID()
+		around.waits = map[messages.AttemptID]schedule.Wait{}
+		around.waits[id], err = c.Allocator.ExplainOne(ctx, id)
+	case queued:
+		around.waits, err = c.Allocator.Explain(ctx)
 	}
-	if slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return len(s.State.Attempt.GPUs) > 0 }) {
+	if err == nil && slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return len(s.State.Attempt.GPUs) > 0 }) {
 		all, err := c.Allocator.Survey(ctx)
 		around.gpus = all.GPUs
 		return around, err
 	}
-	return around, nil
+	return around, err
 }
 
-func (n *Node) describe(ctx context.Context, c *crew, snapshot *supervisor.Snapshot) (*berthv1.Task, error) {
-	around, err := survey(ctx, c, snapshot)
+func (n *Node) describe(ctx context.Context, c *crew, caller messages.Identity, snapshot *supervisor.Snapshot) (*berthv1.Task, error) {
+	around, err := survey(ctx, c, caller, snapshot)
 	if err != nil {
 		return nil, err
 	}
 	return n.present(snapshot, around), nil
 }
 
-// present returns a task in the API's form.
+// present returns a task in the API's form, as far as the caller may see it.
 func (n *Node) present(snapshot *supervisor.Snapshot, around surroundings) *berthv1.Task {
-	record, attempt := snapshot.Record, snapshot.State.Attempt
+	record, state, attempt := snapshot.Record, snapshot.State, snapshot.State.Attempt
+	wait := around.waits[record.AttemptID()]
 	task := &berthv1.Task{
-		Id: string(record.ID), Name: record.Spec.GetName(), Role: record.Role, Uid: record.UID,
-		Spec: proto.CloneOf(record.Spec.TaskSpec), TraceId: record.Trace.ID, Sandbox: n.executor.Sandbox(record.ID),
-		State: snapshot.State.Status(), Reason: utf8(reason(snapshot.State, around.waits[record.AttemptID()])),
+		Id: string(record.ID), Name: record.Spec.GetName(), Role: record.Role, Uid: record.UID, User: record.User,
+		Spec: record.Current(), TraceId: record.Trace.ID, Sandbox: n.executor.Sandbox(record.ID),
+		Parent: string(record.Parent().Task), ArrayId: string(record.Array), ArrayIndex: int32(record.Index),
+		State: state.Status(), Reason: utf8(reason(state, wait)), QueuePosition: int32(wait.Place),
 		Attempt: int32(attempt.Number), ImageId: attempt.Image.ID,
 		DockerId: attempt.Progress.DockerID, ExecutorPid: int32(attempt.Progress.ExecutorPID),
-		CreatedAt: timestamppb.New(record.CreatedAt),
+		CreatedAt: stamp(record.CreatedAt), StartedAt: stamp(attempt.Progress.StartedAt),
+		ExpectedStart: stamp(wait.Start), Deadline: stamp(state.Deadline()),
 	}
 	for _, granted := range attempt.GPUs {
 		task.Gpus = append(task.Gpus, presentGranted(granted, around.gpus))
 	}
 	for _, fault := range attempt.Faults {
-		task.GpuFaults = append(task.GpuFaults, fault.Cause)
+		task.GpuFaults = append(task.GpuFaults, utf8(fault.Cause))
 	}
-	if attempt.Ran() {
-		task.StartedAt = timestamppb.New(attempt.Progress.StartedAt)
+	if tally := state.Tally; tally != nil {
+		task.Array = &berthv1.ArrayStatus{Total: int32(tally.Total), Finished: int32(tally.Succeeded.Count()), Failed: int32(tally.Failed.Count())}
+		if state.Phase == lifecycle.Sweeping {
+			task.Array.Running = int32(tally.Running)
+		}
 	}
-	if ended(snapshot) {
-		task.ExitCode, task.EndedAt = int32(attempt.Outcome.Code), timestamppb.New(endTime(attempt))
-		task.CollectAt = timestamppb.New(attempt.Outcome.At.Add(max(n.config.KeepFor, minKeep)))
+	if snapshot.Ended() {
+		task.ExitCode, task.EndedAt = int32(attempt.Outcome.Code), stamp(endTime(attempt))
+		task.CollectAt = stamp(attempt.Outcome.At.Add(max(n.config.KeepFor, minKeep)))
+	} else {
+		task.Health, task.Ports = attempt.Progress.Health, presentPorts(attempt.Progress.Ports)
+	}
+	if !mayTouch(around.caller, record) {
+		redact(task)
 	}
 	return task
+}
+
+func stamp(at time.Time) *timestamppb.Timestamp {
+	if at.IsZero() {
+		return nil
+	}
+	return timestamppb.New(at)
+}
+
+func presentPorts(published []messages.PublishedPort) (ports []*berthv1.Port) {
+	for _, p := range published {
+		ports = append(ports, &berthv1.Port{HostIp: p.HostIP, HostPort: p.HostPort, ContainerPort: p.ContainerPort, Protocol: p.Protocol})
+	}
+	return ports
 }
 
 // endTime is the container's own where that is known: the daemon may have been away.
@@ -97,9 +126,12 @@ func presentGranted(granted lifecycle.GPU, now []schedule.Status) *berthv1.Gpu {
 	return g
 }
 
-func reason(state lifecycle.State, queued string) string {
+func reason(state lifecycle.State, wait schedule.Wait) string {
 	attempt := state.Attempt
-	var fault string
+	var queued, fault string
+	if wait.Place > 0 {
+		queued = fmt.Sprintf("%s; number %d in the queue", wait.Reason, wait.Place)
+	}
 	if i := slices.IndexFunc(attempt.Faults, func(f lifecycle.Fault) bool { return f.Hardware }); i >= 0 {
 		fault = attempt.Faults[i].Cause
 	}
@@ -110,14 +142,25 @@ func reason(state lifecycle.State, queued string) string {
 		return join(restarting(attempt.Outcome), state.Waiting)
 	case state.Phase == lifecycle.BackingOff:
 		return restarting(attempt.Previous)
+	case state.Phase == lifecycle.Allocating && attempt.Previous != nil && attempt.Previous.Preempted:
+		return join(attempt.Previous.Reason, queued)
 	case state.Phase == lifecycle.Allocating:
 		return queued
+	case state.Phase == lifecycle.Awaiting:
+		return fmt.Sprintf("waiting for %s to succeed", strings.Trim(fmt.Sprint(state.After), "[]"))
+	case state.Phase == lifecycle.Sweeping:
+		return join(fmt.Sprintf("%s, %d running", state.Tally, state.Tally.Running), state.Waiting)
+	case state.Ending() != nil:
+		return join(state.Ending().Cause, join(state.Waiting, fault))
 	default:
-		return join(state.Waiting, fault)
+		return join(state.Waiting, join(state.Warning, fault))
 	}
 }
 
 func restarting(after *lifecycle.Outcome) string {
+	if after.Pause == 0 {
+		return after.Reason
+	}
 	why := cmp.Or(after.Reason, fmt.Sprintf("exit code %d", after.Code))
 	return fmt.Sprintf("restarting after a pause of %s (%s)", after.Pause, why)
 }

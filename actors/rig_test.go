@@ -24,6 +24,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+var root = messages.Identity{Name: "root", Admin: true}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -48,7 +50,7 @@ func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{engine: enginetest.Start(t), hooks: map[string]func() error{}}
 	config := Config{
-		WorkDir: t.TempDir(), KeepFor: time.Hour, KeepCount: 100,
+		WorkDir: t.TempDir(), DefaultRole: "*", KeepFor: time.Hour, KeepCount: 100,
 		Export: func(messages.Trace, *berthv1.Span) {}, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}
 	var err error
@@ -109,9 +111,9 @@ func (r *rig) hold(step string) (reached <-chan struct{}, release func()) {
 
 func (r *rig) launch(t *testing.T, script string) string {
 	t.Helper()
-	task, err := r.Launch(t.Context(), Caller{}, &berthv1.TaskSpec{
+	task, err := r.Launch(t.Context(), root, &berthv1.LaunchRequest{Spec: &berthv1.TaskSpec{
 		Image: r.engine.Image(), Command: []string{"sh", "-c", script}, Network: "none", Gpus: &berthv1.GpuRequest{Count: 2},
-	}, "")
+	}})
 	must(t, err)
 	return task.GetId()
 }
@@ -119,7 +121,7 @@ func (r *rig) launch(t *testing.T, script string) string {
 func (r *rig) await(t *testing.T, id string, done func(*berthv1.Task) bool) (task *berthv1.Task) {
 	t.Helper()
 	eventually(t, func() bool {
-		task, _ = r.Task(t.Context(), id)
+		task, _ = r.Task(t.Context(), root, id)
 		return task != nil && done(task)
 	})
 	return task
@@ -142,7 +144,7 @@ func (r *rig) removeAndCheck(t *testing.T, id string) {
 	if state := r.gpuState(t); state != berthv1.GpuFree {
 		t.Errorf("the task has ended, and its GPU is %s", state)
 	}
-	must(t, r.Remove(t.Context(), id, false))
+	must(t, r.Remove(t.Context(), root, id, false))
 	containers, err := r.executor.Containers(t.Context())
 	must(t, err)
 	cgroups, err := r.isolator.Attempts(t.Context())
@@ -185,8 +187,8 @@ type hookedExecutor struct {
 	rig *rig
 }
 
-func (h hookedExecutor) Pull(ctx context.Context, name string, progress func(string)) (messages.Image, error) {
-	image, err := h.Runtime.Pull(ctx, name, progress)
+func (h hookedExecutor) Pull(ctx context.Context, request executor.PullRequest, progress func(string)) (messages.Image, error) {
+	image, err := h.Runtime.Pull(ctx, request, progress)
 	return image, h.rig.after("pull", err)
 }
 

@@ -4,6 +4,7 @@ package container
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -25,22 +26,17 @@ type Env struct {
 	Isolation isolation.Isolation
 	Monitor   monitor.Monitor
 	Executor  Executor
+	Peers     Peers
+	// Held is told of each stretch for which a grant kept its size. It must not block.
+	Held func(record store.Record, from, to time.Time, gpus float64)
 	// Export is given each span as it ends. It must not block.
 	Export func(messages.Trace, *berthv1.Span)
 	Log    *slog.Logger
 }
 
-// A Command is an event from outside, which the actor's parent sends it.
-type Command struct {
-	Event lifecycle.Event
-	// Attempt, if set, drops the command once that attempt is over.
-	Attempt int
-	// Reply is told when a Submitted task is on disk, or one to Forget is gone.
-	Reply kit.Reply[struct{}]
-}
-
 // A Status is what the actor tells its parent after each message.
 type Status struct {
+	From   kit.Ref
 	Record store.Record
 	State  lifecycle.State
 	// Idle is set when the actor has nothing left to do or to write.
@@ -65,57 +61,39 @@ type container struct {
 	record store.Record
 	state  lifecycle.State
 	// handed is what the launch's steps have made for the steps that follow.
-	handed     handover
-	cancelStep func()
+	handed      handover
+	cancelStep  func()
+	cancelAlarm func()
 
 	saving, unsaved bool
-	commands        int
-	// admitter and removers wait for answers, and outbox holds those that are
-	// due, until the parent has the status that goes with them.
-	admitter kit.Reply[struct{}]
-	removers []kit.Reply[struct{}]
-	outbox   []func()
+	askers
 }
 
-type saved struct{ err error }
+type saved struct {
+	err     error
+	waiters []kit.Reply[struct{}]
+}
 
 func (c *container) Receive(self kit.Self, message any) {
 	switch m := message.(type) {
 	case Command:
 		c.obey(self, m)
-	case lifecycle.Report:
+	case lifecycle.Event:
 		c.apply(self, m)
 	case stepped:
 		c.finish(self, m)
 	case saved:
 		c.saving, c.unsaved = false, c.unsaved || m.err != nil
+		c.answer(&m.waiters, m.err)
 	default:
 		return
 	}
 	if c.unsaved && !c.saving {
 		c.save(self)
 	}
-	c.parent.Tell(Status{c.record, c.state, c.state.Phase >= lifecycle.Ended && !c.saving, c.commands})
-	for _, send := range c.outbox {
-		send()
-	}
-	c.outbox = nil
-}
-
-func (c *container) obey(self kit.Self, command Command) {
-	c.commands++
-	switch command.Event.(type) {
-	case lifecycle.Submitted:
-		c.admitter = command.Reply
-	case lifecycle.Forget:
-		c.removers = append(c.removers, command.Reply)
-	}
-	if command.Attempt == 0 || command.Attempt == c.state.Attempt.Number {
-		c.apply(self, command.Event)
-	}
-	if c.state.Phase == lifecycle.Gone {
-		c.answerRemovers(nil)
-	}
+	c.answerWhatIsDone()
+	c.parent.Tell(Status{self.Ref, c.record, c.state, c.state.Phase >= lifecycle.Ended && !c.saving, c.commands})
+	c.sendAnswers()
 }
 
 func (c *container) finish(self kit.Self, step stepped) {
@@ -124,28 +102,28 @@ func (c *container) finish(self kit.Self, step stepped) {
 	c.handed = step.handed
 	switch {
 	case phase == lifecycle.Admitting:
-		c.answer(c.admitter, step.err)
+		c.answer(&c.admitters, step.err)
 	case phase <= lifecycle.Running && c.state.Doomed():
 		c.log.Debug("giving back what a step got", "step", phase, "cause", messages.ErrDestroyed)
-	case step.err != nil:
+	case step.err != nil && !errors.Is(step.err, context.Canceled):
 		c.log.Warn("a step failed", "step", phase, "try", c.state.Failures+1, "error", step.err)
 		if phase >= lifecycle.Removing {
-			c.answerRemovers(step.err)
+			c.answer(&c.removers, step.err)
 		}
 	}
 	c.apply(self, step.answer)
-	if c.state.Phase == lifecycle.Gone {
-		c.answerRemovers(nil)
-	}
 }
 
 func (c *container) apply(self kit.Self, event lifecycle.Event) {
-	before := c.state
+	before, old, now := c.state, c.record, time.Now()
 	var effects lifecycle.Effects
 	c.state, effects = lifecycle.Step(before, event)
-	c.record.Facts = c.state.Facts
-	c.trace(before, time.Now())
+	if c.record.Facts = c.state.Facts; c.state.Phase > lifecycle.Pulling {
+		c.record.RegistryAuth = ""
+	}
+	c.trace(before, now)
 	c.logChange(before)
+	c.account(old, now) // First, so that its write is ahead of the record's.
 
 	if effects.Has(lifecycle.Save) {
 		c.unsaved = true
@@ -157,31 +135,60 @@ func (c *container) apply(self kit.Self, event lifecycle.Event) {
 		crashpoint.Before(c.state.Phase)
 		c.run(self)
 	}
+	if _, resumed := event.(lifecycle.Resumed); resumed || !before.Deadline().Equal(c.state.Deadline()) {
+		c.setAlarm(self)
+	}
 }
 
-// save writes the record with nobody waiting, and has at most one such write pending.
+// setAlarm has the time limit looked at when it is due.
+func (c *container) setAlarm(self kit.Self) {
+	if c.cancelAlarm != nil {
+		c.cancelAlarm()
+	}
+	deadline, grace := c.state.Deadline(), Grace(c.record)
+	if deadline.IsZero() {
+		return
+	}
+	c.cancelAlarm = self.Go(func(ctx context.Context) any {
+		for time.Now().Before(deadline) && ctx.Err() == nil {
+			kit.Sleep(ctx, time.Until(deadline))
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		return lifecycle.Overdue{At: time.Now(), Grace: grace}
+	})
+}
+
+// account tells the allocator and the usage meter what has changed since old.
+func (c *container) account(old store.Record, now time.Time) {
+	was, is := old.Facts.Attempt, c.state.Attempt
+	if is.Holds() && is.Ran() && !was.Ran() {
+		c.env.Allocator.Started(c.record.AttemptID(), is.Progress.StartedAt)
+	}
+	if old.Facts.TimeLimit != c.state.TimeLimit {
+		c.env.Allocator.Retime(Claim(c.record))
+	}
+	if since := was.HeldSince; !since.IsZero() && !since.Equal(is.HeldSince) && old.GPUsHeld() > 0 {
+		if is.Exit != nil && is.Exit.At.After(since) {
+			now = minTime(now, is.Exit.At) // The daemon may have been away.
+		}
+		c.env.Held(old, since, now, old.GPUsHeld())
+	}
+}
+
+// save writes the record with no step waiting, and has at most one such write pending.
 func (c *container) save(self kit.Self) {
-	c.saving, c.unsaved = true, false
-	pending, log := c.env.Store.Update(c.record), c.log
+	pending, log, waiters := c.env.Store.Update(c.record), c.log, c.savers
+	c.saving, c.unsaved, c.savers = true, false, nil
 	self.Go(func(ctx context.Context) any {
 		err := <-pending
 		if err != nil {
 			log.Warn("could not write the task's record; will try again", "error", err)
 			kit.Sleep(ctx, longestRetryPause)
 		}
-		return saved{err}
+		return saved{err, waiters}
 	})
-}
-
-func (c *container) answer(reply kit.Reply[struct{}], err error) {
-	c.outbox = append(c.outbox, func() { reply.Send(struct{}{}, err) })
-}
-
-func (c *container) answerRemovers(err error) {
-	for _, remover := range c.removers {
-		c.answer(remover, err)
-	}
-	c.removers = nil
 }
 
 func (c *container) logChange(before lifecycle.State) {

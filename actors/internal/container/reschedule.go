@@ -1,18 +1,21 @@
 package container
 
 import (
+	"time"
+
+	"github.com/berth/berth/actors/internal/policy"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/actors/internal/store"
 )
 
 // Claim is what a task's present attempt asks of the allocator.
 func Claim(record store.Record) schedule.Claim {
-	return schedule.Claim{Attempt: record.AttemptID(), Due: record.Facts.Attempt.Due, Spec: record.Spec.TaskSpec}
+	return schedule.Claim{Attempt: record.AttemptID(), Due: record.Facts.Attempt.Due, Spec: record.Current(), UID: record.UID, User: record.User}
 }
 
 // Reschedule rebuilds the grants and the queue from the tasks' records. The
 // queue is filled here because the tasks' actors ask again in no set order.
-func Reschedule(capacity schedule.Scalars, view schedule.View, records []store.Record) (*schedule.Scheduler, error) {
+func Reschedule(capacity schedule.Scalars, rules policy.Policy, view schedule.View, records []store.Record, now time.Time) (*schedule.Scheduler, error) {
 	var (
 		held   []schedule.Holding
 		queued []schedule.Claim
@@ -20,10 +23,10 @@ func Reschedule(capacity schedule.Scalars, view schedule.View, records []store.R
 	for _, record := range records {
 		switch attempt := record.Facts.Attempt; {
 		case attempt.Holds():
-			held = append(held, schedule.Holding{Claim: Claim(record), UUIDs: attempt.UUIDs()})
+			held = append(held, schedule.Holding{Claim: Claim(record), UUIDs: attempt.UUIDs(), StartedAt: attempt.Progress.StartedAt})
 		case record.Facts.InQueue():
 			queued = append(queued, Claim(record))
 		}
 	}
-	return schedule.Recover(capacity, view, held, queued)
+	return schedule.Recover(capacity, rules, view, held, queued, now)
 }

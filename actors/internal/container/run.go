@@ -26,6 +26,7 @@ var timeLimits = map[lifecycle.Phase]time.Duration{
 	lifecycle.Isolating:     2 * time.Minute,
 	lifecycle.PreparingLogs: time.Minute,
 	lifecycle.Forking:       time.Minute,
+	lifecycle.Refitting:     time.Minute,
 	lifecycle.Fencing:       time.Minute,
 	lifecycle.Revoking:      time.Minute,
 	lifecycle.Draining:      10 * time.Second,

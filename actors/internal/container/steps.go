@@ -12,16 +12,18 @@ import (
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/executor"
+	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"
 )
 
 // Executor is the part of executor.Runtime that a task's steps use.
 type Executor interface {
-	Pull(ctx context.Context, image string, progress func(string)) (messages.Image, error)
+	Pull(context.Context, executor.PullRequest, func(progress string)) (messages.Image, error)
 	PrepareLogs(context.Context, messages.Launch) error
 	Fork(context.Context, messages.AttemptID) (*executor.Gate, error)
 	Watch(context.Context, messages.AttemptID, func(messages.Progress)) (messages.Exit, error)
+	Update(ctx context.Context, attempt messages.AttemptID, cpus float64, memoryBytes int64) error
 	Fence(context.Context, messages.AttemptID) error
 	Terminate(context.Context, messages.AttemptID) error
 	Collect(context.Context, messages.AttemptID) (messages.Exit, error)
@@ -40,6 +42,8 @@ func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
 		return nil
 	case lifecycle.Pulling:
 		return s.pull(ctx)
+	case lifecycle.Awaiting:
+		return s.await(ctx)
 	case lifecycle.Allocating:
 		return s.allocate(ctx)
 	case lifecycle.Isolating:
@@ -51,10 +55,20 @@ func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
 	case lifecycle.Starting:
 		s.openGate()
 		return nil
+	case lifecycle.Reserving:
+		return s.reserve(ctx)
+	case lifecycle.Refitting:
+		return s.refit(ctx)
+	case lifecycle.Returning:
+		return s.Allocator.Shrink(ctx, Claim(s.record), s.record.Facts.Attempt.UUIDs())
+	case lifecycle.Sweeping:
+		return s.sweep(ctx)
 	case lifecycle.Running:
 		return s.watch(ctx, func() {})
 	case lifecycle.Fencing:
 		return s.fence(ctx)
+	case lifecycle.EndingChildren:
+		return s.endChildren(ctx)
 	case lifecycle.Stopping:
 		s.stop(ctx)
 		return nil
@@ -81,7 +95,9 @@ func (s *step) report(report lifecycle.Report) {
 }
 
 func (s *step) pull(ctx context.Context) (err error) {
-	s.answer.Image, err = s.Executor.Pull(ctx, s.record.Spec.GetImage(), func(line string) {
+	spec := s.record.Spec
+	request := executor.PullRequest{Image: spec.GetImage(), Policy: spec.GetPull(), Auth: s.record.RegistryAuth, Owner: s.record.Confined}
+	s.answer.Image, err = s.Executor.Pull(ctx, request, func(line string) {
 		s.report(lifecycle.Report{Waiting: line})
 	})
 	return err
@@ -89,7 +105,11 @@ func (s *step) pull(ctx context.Context) (err error) {
 
 func (s *step) allocate(ctx context.Context) (err error) {
 	s.handed.gpus, err = s.Allocator.Allocate(ctx, Claim(s.record), func() { s.report(lifecycle.Report{Queued: true}) })
-	for _, g := range s.handed.gpus {
+	return s.granted(s.handed.gpus, err)
+}
+
+func (s *step) granted(gpus []gpu.GPU, err error) error {
+	for _, g := range gpus {
 		s.answer.GPUs = append(s.answer.GPUs, lifecycle.GPU{
 			UUID: g.UUID, Index: g.Index, Minor: g.Minor, Model: g.Model,
 			MemoryBytes: g.MemoryBytes, MIGProfile: g.MIGProfile, Simulated: g.Simulated,
@@ -103,17 +123,30 @@ func (s *step) isolate(ctx context.Context) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(spec.GetEnv())) {
 		env = append(env, name+"="+spec.GetEnv()[name])
 	}
-	s.handed.equipment, err = s.Isolation.Prepare(ctx, isolator.Request{
-		Attempt: s.attempt, GPUs: s.handed.gpus, Env: env, Privileged: spec.GetPrivileged(),
-	})
+	request := isolator.Request{Attempt: s.attempt, GPUs: s.handed.gpus, Env: env, Privileged: spec.GetPrivileged()}
+	if ancestors := s.record.Ancestors; len(ancestors) > 0 {
+		request.Root = ancestors[0]
+		if request.GPUs, err = s.inheritedGPUs(ctx); err != nil {
+			return err
+		}
+	}
+	s.handed.equipment, err = s.Isolation.Prepare(ctx, request)
 	return err
 }
 
 func (s *step) prepareLogs(ctx context.Context) error {
-	return s.Executor.PrepareLogs(ctx, messages.Launch{
-		Attempt: s.attempt, Spec: s.record.Spec.TaskSpec, ImageID: s.record.Facts.Attempt.Image.ID,
-		Equipment: s.handed.equipment, TraceParent: s.traceParent(journal.Launch),
-	})
+	launch := messages.Launch{
+		Attempt: s.attempt, Spec: s.record.Current(), ImageID: s.record.Facts.Attempt.Image.ID,
+		Equipment: s.handed.equipment, TraceParent: s.traceParent(journal.Launch), Owner: s.record.Confined,
+	}
+	if len(s.record.Ancestors) > 0 {
+		parent, err := s.ancestor(ctx, s.record.Parent())
+		if err != nil {
+			return err
+		}
+		launch.ParentDockerID = parent.Progress.DockerID
+	}
+	return s.Executor.PrepareLogs(ctx, launch)
 }
 
 func (s *step) fork(ctx context.Context) error {
@@ -167,7 +200,7 @@ func (s *step) fence(ctx context.Context) error {
 func (s *step) stop(ctx context.Context) {
 	var terminating sync.WaitGroup
 	defer terminating.Wait()
-	ctx, cancel := context.WithDeadline(ctx, s.record.Facts.Stop.Deadline)
+	ctx, cancel := context.WithDeadline(ctx, s.record.Facts.Ending().Deadline)
 	defer cancel()
 	// A start may be in flight, and a signal sent before it lands would be lost.
 	_ = s.watch(ctx, sync.OnceFunc(func() {
@@ -200,6 +233,9 @@ func (s *step) remove(ctx context.Context) error {
 }
 
 func (s *step) forget(ctx context.Context) error {
+	if err := s.forgetMembers(ctx); err != nil {
+		return err
+	}
 	if err := s.Executor.Forget(ctx, s.attempt.Task); err != nil {
 		return err
 	}

@@ -34,7 +34,7 @@ func (c *container) trace(before lifecycle.State, now time.Time) {
 		return
 	}
 	if phase <= lifecycle.Concluding {
-		c.begin(journal.Launch, minTime(attempt.Due, now))
+		c.begin(journal.Launch, now)
 	}
 	for _, open := range c.record.Spans {
 		if open.End.IsZero() && open.Name != journal.Launch && open.Name != journal.Destroy && open.Name != stepSpans[phase] {
@@ -119,7 +119,7 @@ func (c *container) attributes(span string) map[string]string {
 	case journal.Destroy:
 		set("berth.task.state", attempt.Outcome.State)
 		set("berth.task.exit_code", strconv.Itoa(attempt.Outcome.Code))
-		set("berth.task.reason", attempt.Outcome.Reason)
+		set(journal.ReasonAttribute, attempt.Outcome.Reason)
 	}
 	if span == journal.Launch {
 		set("berth.task.id", string(c.record.ID))

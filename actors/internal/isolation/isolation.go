@@ -15,6 +15,7 @@ import (
 type Isolator interface {
 	Prepare(context.Context, isolator.Request) (messages.Equipment, error)
 	Recover(context.Context, messages.AttemptID, []gpu.GPU) error
+	Update(context.Context, messages.AttemptID, []gpu.GPU, int) ([]gpu.GPU, error)
 	Revoke(context.Context, messages.AttemptID) error
 	Drain(context.Context, messages.AttemptID) error
 	Destroy(context.Context, messages.AttemptID) error
@@ -35,9 +36,7 @@ func Spawn(system *kit.System, isolator Isolator) Isolation {
 
 // Prepare makes the attempt's cgroup and opens its GPUs to it. It works once for each attempt.
 func (i Isolation) Prepare(ctx context.Context, request isolator.Request) (messages.Equipment, error) {
-	return i.ask(ctx, request.Attempt, prepared, func(ctx context.Context) (messages.Equipment, error) {
-		return i.isolator.Prepare(ctx, request)
-	})
+	return ask(ctx, i, request.Attempt, prepared, func() (messages.Equipment, error) { return i.isolator.Prepare(ctx, request) })
 }
 
 // Recover takes back an attempt that an earlier daemon prepared.
@@ -45,6 +44,11 @@ func (i Isolation) Recover(ctx context.Context, attempt messages.AttemptID, gpus
 	return i.do(ctx, attempt, prepared, func(ctx context.Context, _ messages.AttemptID) error {
 		return i.isolator.Recover(ctx, attempt, gpus)
 	})
+}
+
+// Update leaves count of the held GPUs open to a running attempt, and returns them.
+func (i Isolation) Update(ctx context.Context, attempt messages.AttemptID, held []gpu.GPU, count int) ([]gpu.GPU, error) {
+	return ask(ctx, i, attempt, updated, func() ([]gpu.GPU, error) { return i.isolator.Update(ctx, attempt, held, count) })
 }
 
 // Revoke denies the attempt every GPU, for good.
@@ -63,16 +67,15 @@ func (i Isolation) Destroy(ctx context.Context, attempt messages.AttemptID) erro
 }
 
 func (i Isolation) do(ctx context.Context, attempt messages.AttemptID, next stage, call func(context.Context, messages.AttemptID) error) error {
-	_, err := i.ask(ctx, attempt, next, func(ctx context.Context) (messages.Equipment, error) {
-		return messages.Equipment{}, call(ctx, attempt)
-	})
+	_, err := ask(ctx, i, attempt, next, func() (struct{}, error) { return struct{}{}, call(ctx, attempt) })
 	return err
 }
 
-func (i Isolation) ask(ctx context.Context, attempt messages.AttemptID, next stage, call func(context.Context) (messages.Equipment, error)) (messages.Equipment, error) {
-	// The operation obeys ctx, and its own error says more than ctx's would.
-	return kit.Ask(context.WithoutCancel(ctx), i.ref, func(reply kit.Reply[messages.Equipment]) any {
-		return operation{attempt, next, func() { reply.Send(call(ctx)) }, reply}
+func ask[T any](ctx context.Context, i Isolation, attempt messages.AttemptID, next stage, call func() (T, error)) (T, error) {
+	// The call obeys ctx, and its own error says more than ctx's would.
+	return kit.Ask(context.WithoutCancel(ctx), i.ref, func(reply kit.Reply[T]) any {
+		var none T
+		return operation{attempt, next, func() { reply.Send(call()) }, func(err error) { reply.Send(none, err) }}
 	})
 }
 
@@ -82,6 +85,7 @@ type stage uint8
 const (
 	unknown stage = iota
 	prepared
+	updated
 	revoked
 )
 
@@ -90,7 +94,7 @@ type (
 		attempt messages.AttemptID
 		next    stage
 		run     func()
-		reply   kit.Reply[messages.Equipment]
+		refuse  func(error)
 	}
 	finished struct{ attempt messages.AttemptID }
 )
@@ -105,7 +109,7 @@ func (b *behavior) Receive(self kit.Self, message any) {
 	switch m := message.(type) {
 	case operation:
 		if err := b.advance(m); err != nil {
-			m.reply.Send(messages.Equipment{}, err)
+			m.refuse(err)
 		} else if b.lines[m.attempt] = append(b.lines[m.attempt], m); len(b.lines[m.attempt]) == 1 {
 			begin(self, m)
 		}
@@ -121,9 +125,9 @@ func (b *behavior) Receive(self kit.Self, message any) {
 
 func (b *behavior) advance(op operation) error {
 	switch now := b.stages[op.attempt]; {
-	case op.next == prepared && now == prepared:
+	case op.next == prepared && (now == prepared || now == updated):
 		return messages.ErrPrepared
-	case op.next == prepared && now == revoked:
+	case (op.next == prepared || op.next == updated) && now == revoked:
 		return messages.ErrDestroyed
 	case op.next == unknown:
 		delete(b.stages, op.attempt)

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,6 +29,9 @@ const (
 	Destroy      = "destroy"
 	Deallocate   = "deallocate"
 )
+
+// ReasonAttribute holds why a task ended.
+const ReasonAttribute = "berth.task.reason"
 
 // keptAttempts is how many of the latest attempts keep their spans, beside the first.
 const keptAttempts = 3
@@ -83,6 +87,16 @@ func (j Journal) find(name string, attempt int) int {
 func ID(attempt messages.AttemptID, name string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s", attempt, name))
 	return hex.EncodeToString(sum[:8])
+}
+
+// Public returns the span without the words of a failure, which may quote a command or a path.
+func (s Span) Public() Span {
+	if s.Error != "" {
+		s.Error = "failed"
+	}
+	s.Attributes = maps.Clone(s.Attributes)
+	delete(s.Attributes, ReasonAttribute)
+	return s
 }
 
 // Proto returns the span in the API's form, with its place in the trace.

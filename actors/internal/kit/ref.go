@@ -16,6 +16,12 @@ type Ref struct {
 // Tell sends a message. It never blocks.
 func (r Ref) Tell(message any) { r.system.actors.Root.Send(r.pid, message) }
 
+// Stopped is closed when the actor's system has failed or is being stopped.
+func (r Ref) Stopped() <-chan struct{} { return r.system.Done() }
+
+// Is reports whether two addresses are of one actor.
+func (r Ref) Is(other Ref) bool { return r.pid.Equal(other.pid) }
+
 // AtStop has the system's Stop wait for clean, unless cancel is called first.
 // Only an actor, or work that it began with Go, may call it.
 func (r Ref) AtStop(clean func()) (cancel func()) {

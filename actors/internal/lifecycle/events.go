@@ -22,7 +22,32 @@ type Resumed struct {
 type Stop struct {
 	At       time.Time `json:"at"`
 	Deadline time.Time `json:"deadline"`
+	// Cause is empty for a user's request.
+	Cause string `json:"cause,omitempty"`
+	// Fails ends the task as failed, not killed.
+	Fails bool `json:"fails,omitempty"`
 }
+
+// Evict ends the attempt as a Stop would, and queues another in its place.
+type Evict Stop
+
+// Overdue says that the time limit may have passed.
+type Overdue struct {
+	At    time.Time
+	Grace time.Duration
+}
+
+// Retime replaces the time limit.
+type Retime struct{ Limit time.Duration }
+
+// Resize asks for a running task's size to change.
+type Resize Size
+
+// Retry runs again what an array that has ended left undone.
+type Retry struct{ At time.Time }
+
+// Warn sets the warning on a running task, or clears it.
+type Warn struct{ Text string }
 
 // Forget asks for the task to be deleted once it has ended.
 type Forget struct{}
@@ -39,6 +64,9 @@ type Report struct {
 	Queued   bool
 	Waiting  string
 	Progress *messages.Progress
+	// Succeeded is one of the tasks that this one waits for.
+	Succeeded messages.TaskID
+	Tally     *Tally
 }
 
 // An Answer is the end of a step. Each step gives one, even if it was cancelled.
@@ -50,14 +78,20 @@ type Answer struct {
 	Err string
 
 	Image       messages.Image // from Pulling
-	GPUs        []GPU          // from Allocating
+	GPUs        []GPU          // from Allocating, Reserving and Refitting
 	ExecutorPID int            // from Forking
-	Exit        *messages.Exit // from Running, Stopping and Collecting
+	Exit        *messages.Exit // from Running, Sweeping, Stopping and Collecting
 }
 
 func (Submitted) event() {}
 func (Resumed) event()   {}
 func (Stop) event()      {}
+func (Evict) event()     {}
+func (Overdue) event()   {}
+func (Retime) event()    {}
+func (Resize) event()    {}
+func (Retry) event()     {}
+func (Warn) event()      {}
 func (Forget) event()    {}
 func (Fault) event()     {}
 func (Report) event()    {}

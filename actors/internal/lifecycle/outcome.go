@@ -32,6 +32,8 @@ type Outcome struct {
 	// Restart calls for another attempt after Pause.
 	Restart bool          `json:"restart,omitempty"`
 	Pause   time.Duration `json:"pause,omitempty"`
+	// Preempted keeps the task's place in the queue, and doesn't count as a restart.
+	Preempted bool `json:"preempted,omitempty"`
 	// Discard removes the container and frees the name at once.
 	Discard bool `json:"discard,omitempty"`
 }
@@ -39,6 +41,13 @@ type Outcome struct {
 func (f Facts) outcome(now time.Time) *Outcome {
 	outcome := &Outcome{At: now}
 	outcome.State, outcome.Code, outcome.Reason = f.verdict()
+	switch {
+	case f.Tally != nil:
+		return outcome // Its tasks have the policies.
+	case f.Stop == nil && f.Attempt.Failure == "" && f.Attempt.endedBy(f.Attempt.Eviction):
+		outcome.Restart, outcome.Preempted = true, true
+		return outcome
+	}
 	// As with Docker, a restart policy begins with the first successful start.
 	stillborn := outcome.State == berthv1.TaskFailed && f.Attempt.Number == 1 && !f.Attempt.Ran() && !f.Attempt.Rebooted
 	outcome.Discard = stillborn || f.Policy.AutoRemove
@@ -53,9 +62,10 @@ func (f Facts) verdict() (state string, code int, reason string) {
 	switch {
 	case f.Attempt.Failure != "":
 		return berthv1.TaskFailed, codeLaunchFailed, f.Attempt.Failure
-	case f.Stop != nil && (exit == nil || !exit.At.Before(f.Stop.At)):
-		code, reason = f.stopped()
-		return berthv1.TaskKilled, code, reason
+	case f.Attempt.endedBy(f.Stop):
+		return f.stopped(f.Stop)
+	case f.Attempt.endedBy(f.Attempt.Eviction):
+		return f.stopped(f.Attempt.Eviction)
 	case f.Attempt.endedByReboot():
 		code = codeLost
 		if exit != nil && f.Attempt.Ran() {
@@ -73,18 +83,28 @@ func (f Facts) verdict() (state string, code int, reason string) {
 	}
 }
 
-func (f Facts) stopped() (code int, reason string) {
-	code, reason = codeKilled, "killed on request"
-	if f.Stop.Deadline.After(f.Stop.At) {
+// endedBy tells a stop that ended the attempt from one that came after its exit.
+func (a Attempt) endedBy(stop *Stop) bool {
+	return stop != nil && (a.Exit == nil || !a.Exit.At.Before(stop.At))
+}
+
+func (f Facts) stopped(stop *Stop) (state string, code int, reason string) {
+	state, code, reason = berthv1.TaskKilled, codeKilled, "killed on request"
+	if stop.Deadline.After(stop.At) {
 		code, reason = codeTerminated, "stopped on request"
 	}
+	if reason = cmp.Or(stop.Cause, reason); stop.Fails {
+		state = berthv1.TaskFailed
+	}
 	switch {
+	case f.Tally != nil:
+		return state, code, reason + ", with " + f.Tally.String()
 	case !f.Attempt.Ran():
-		return code, reason + " before it ran"
+		return state, code, reason + " before it ran"
 	case f.Attempt.Exit == nil:
-		return codeKilled, reason + "; the engine gave no exit status"
+		return state, codeKilled, reason + "; the engine gave no exit status"
 	default:
-		return f.Attempt.Exit.Code, reason
+		return state, f.Attempt.Exit.Code, reason
 	}
 }
 
@@ -105,7 +125,7 @@ func (f Facts) restartsAfter(state string) bool {
 		return true
 	case berthv1.RestartOnFailure:
 		limit := f.Policy.MaxRestarts
-		return state == berthv1.TaskFailed && (limit == 0 || f.Attempt.Number <= limit)
+		return state == berthv1.TaskFailed && (limit == 0 || f.Attempt.Restarts < limit)
 	default:
 		return false
 	}
@@ -113,7 +133,7 @@ func (f Facts) restartsAfter(state string) bool {
 
 // returnsAtReboot is what sets "always" apart from "unless-stopped".
 func (f Facts) returnsAtReboot() bool {
-	return f.Policy.Restart == berthv1.RestartAlways && f.Final() != nil && !f.Final().Discard && !f.Forget
+	return f.Policy.Restart == berthv1.RestartAlways && f.Final() != nil && f.Final().State == berthv1.TaskKilled && f.Tally == nil && !f.Forget
 }
 
 func (a Attempt) nextPause(now time.Time) time.Duration {
@@ -124,7 +144,10 @@ func (a Attempt) nextPause(now time.Time) time.Duration {
 }
 
 func (a Attempt) successor() Attempt {
-	next := Attempt{Number: a.Number + 1, Due: a.Outcome.At.Add(a.Outcome.Pause), Previous: a.Outcome}
+	if a.Outcome.Preempted {
+		return Attempt{Number: a.Number + 1, Restarts: a.Restarts, Due: a.Due, Previous: a.Outcome, Image: a.Image, Queued: true}
+	}
+	next := Attempt{Number: a.Number + 1, Restarts: a.Restarts + 1, Due: a.Outcome.At.Add(a.Outcome.Pause), Previous: a.Outcome}
 	// The image stays pinned, unless it may be the reason why nothing ran.
 	if a.Ran() {
 		next.Image = a.Image

@@ -9,50 +9,6 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// A Phase names the one step that a task has in flight. Ended and Gone have none.
-type Phase uint8
-
-// The phases, in the order in which a task passes them.
-const (
-	Admitting Phase = iota // write the task's first record
-
-	BackingOff    // pause before a restart
-	Pulling       // get the image, and pin its id
-	Allocating    // wait in the queue for a grant
-	Isolating     // make the cgroup and its device filter
-	PreparingLogs // make the attempt's folder
-	Forking       // start the executor, which blocks at its gate
-	AtGate        // record the grant and the executor
-	Starting      // open the gate
-	Running       // follow the executor until the container exits
-
-	Fencing      // see that nothing more can start
-	Stopping     // send the stop signal, and wait out the grace period
-	Revoking     // deny every GPU
-	Draining     // kill what is left, until the cgroup is empty
-	Releasing    // record that the grant is over
-	Deallocating // give the grant back
-	Collecting   // get the exit status
-	Concluding   // record the outcome
-
-	Removing   // remove the container, then its cgroup
-	Forgetting // delete the logs, the sandbox and the record
-
-	Ended
-	Gone
-)
-
-var phaseNames = [...]string{
-	"admitting", "backing-off", "pulling", "allocating", "isolating", "preparing-logs", "forking",
-	"at-gate", "starting", "running", "fencing", "stopping", "revoking", "draining", "releasing",
-	"deallocating", "collecting", "concluding", "removing", "forgetting", "ended", "gone",
-}
-
-func (p Phase) String() string { return phaseNames[p] }
-
-// IsCheckpoint reports whether the phase's step is to write the facts, and wait for that.
-func (p Phase) IsCheckpoint() bool { return p == AtGate || p == Releasing || p == Concluding }
-
 // State is all that Step knows of a task. Step copies before it changes
 // anything that a State points to, so states can be shared.
 type State struct {
@@ -64,6 +20,10 @@ type State struct {
 	Failures int
 	// Waiting says what holds the step up, or why its last try failed.
 	Waiting string
+	// Warning is the policy's, to a running task.
+	Warning string
+	// ResizeFailure is why the last resize was undone.
+	ResizeFailure string
 }
 
 // Facts are the part of a State that is stored. The phase is not: Resumed
@@ -73,7 +33,15 @@ type Facts struct {
 	// BootID is the kernel's, as of the last time that the task had an actor.
 	BootID  string  `json:"bootId"`
 	Attempt Attempt `json:"attempt"`
-	// Stop is a user's request, which also rules out restarts.
+	// After lists the tasks that have yet to succeed before this one can queue.
+	After []messages.TaskID `json:"after,omitempty"`
+	// TimeLimit bounds each attempt's run. 0 is no limit.
+	TimeLimit time.Duration `json:"timeLimit,omitempty"`
+	// Size is what updates have changed of the spec.
+	Size Size `json:"size,omitzero"`
+	// Tally is set for an array.
+	Tally *Tally `json:"tally,omitempty"`
+	// Stop ends the task, and so rules out restarts.
 	Stop *Stop `json:"stop,omitempty"`
 	// Forget is set when the task is to be deleted once it has ended.
 	Forget bool `json:"forget,omitempty"`
@@ -89,6 +57,8 @@ type Policy struct {
 // An Attempt is the present try at running the task.
 type Attempt struct {
 	Number int `json:"number"`
+	// Restarts counts the earlier attempts, but not those that were preempted.
+	Restarts int `json:"restarts,omitempty"`
 	// Due is when the attempt may begin, and its place in the queue.
 	Due time.Time `json:"due"`
 	// Previous is how the attempt before this one ended.
@@ -104,7 +74,12 @@ type Attempt struct {
 	Launched bool              `json:"launched,omitempty"`
 	Progress messages.Progress `json:"progress,omitzero"`
 	Released bool              `json:"released,omitempty"`
+	// HeldSince is when the grant took its present size. It is zero once the grant is accounted for.
+	HeldSince time.Time `json:"heldSince,omitzero"`
+	Resize    *Resizing `json:"resize,omitempty"`
 
+	// Eviction ends this attempt only.
+	Eviction *Stop `json:"eviction,omitempty"`
 	// Failure is why the launch failed.
 	Failure  string         `json:"failure,omitempty"`
 	Rebooted bool           `json:"rebooted,omitempty"`
@@ -142,14 +117,33 @@ func (a Attempt) UUIDs() []string {
 
 // Doomed reports whether anything has called for the attempt's destroy.
 func (f Facts) Doomed() bool {
-	return f.Stop != nil || f.Attempt.Failure != "" || f.Attempt.Rebooted || f.Attempt.Exit != nil
+	return f.Ending() != nil || f.Attempt.Failure != "" || f.Attempt.Rebooted || f.Attempt.Exit != nil
 }
+
+// Ending returns the stop or the eviction, whichever has the nearer deadline, or nil.
+func (f Facts) Ending() *Stop {
+	if eviction := f.Attempt.Eviction; eviction != nil && (f.Stop == nil || eviction.Deadline.Before(f.Stop.Deadline)) {
+		return eviction
+	}
+	return f.Stop
+}
+
+// Deadline returns when the time limit ends the attempt, or zero if it won't.
+func (f Facts) Deadline() time.Time {
+	if f.TimeLimit == 0 || !f.Attempt.Ran() || !f.Attempt.Launched || f.Doomed() {
+		return time.Time{}
+	}
+	return f.Attempt.Progress.StartedAt.Add(f.TimeLimit)
+}
+
+// Runs reports whether the attempt's container is running, and nothing has called for its end.
+func (f Facts) Runs() bool { return f.Attempt.Holds() && f.Attempt.Ran() && !f.Doomed() }
 
 // InQueue reports whether a resumed task would go straight to the allocator.
 func (f Facts) InQueue() bool {
 	a := f.Attempt
 	pastPause := a.Number == 1 || a.Queued
-	return pastPause && a.Image.ID != "" && !a.Launched && a.Outcome == nil && !f.Doomed()
+	return pastPause && f.nextNeed() == Allocating && !a.Launched && a.Outcome == nil && !f.Doomed()
 }
 
 // Final returns the task's outcome, or nil if it has none yet or will restart.
@@ -177,7 +171,8 @@ func (s State) Status() string {
 		return berthv1.TaskQueued
 	case s.Doomed():
 		return berthv1.TaskStopping
-	case s.Phase == BackingOff, s.Phase == Allocating && (s.Attempt.Queued || s.Attempt.Number > 1):
+	case s.Phase == BackingOff, s.Phase == Awaiting, s.Phase == Sweeping && !s.Attempt.Ran(),
+		s.Phase == Allocating && (s.Attempt.Queued || s.Attempt.Number > 1):
 		return berthv1.TaskQueued
 	case s.Phase <= Allocating:
 		return berthv1.TaskPulling

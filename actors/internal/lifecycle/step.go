@@ -1,13 +1,12 @@
 package lifecycle
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/berth/berth/messages"
 )
-
-const maxFaults = 16
 
 // Step is the whole state machine.
 //
@@ -25,6 +24,19 @@ func Step(s State, event Event) (State, Effects) {
 		return s.resume(e)
 	case Stop:
 		return s.stop(e)
+	case Evict:
+		return s.evict(Stop(e))
+	case Overdue:
+		return s.overdue(e)
+	case Retime:
+		s.TimeLimit = e.Limit
+		return s, Save
+	case Resize:
+		return s.beginResize(Size(e))
+	case Retry:
+		return s.retry(e)
+	case Warn:
+		s.Warning = e.Text
 	case Forget:
 		return s.forget()
 	case Fault:
@@ -34,10 +46,13 @@ func Step(s State, event Event) (State, Effects) {
 			return s.report(e)
 		}
 	case Answer:
-		if e.Serial == s.Serial && s.Phase <= Running {
+		switch {
+		case e.Serial != s.Serial:
+		case s.Phase.IsResize():
+			return s.resize(e)
+		case s.Phase <= Running:
 			return s.launch(e)
-		}
-		if e.Serial == s.Serial && s.Phase < Ended {
+		case s.Phase < Ended:
 			return s.destroy(e)
 		}
 	}
@@ -52,6 +67,8 @@ func (s State) launch(a Answer) (State, Effects) {
 		return s.enter(Gone)
 	case s.Doomed():
 		return s.enter(Fencing)
+	case s.Attempt.Resize != nil:
+		return s.enter(Reserving)
 	case a.Err != "":
 		s.Attempt.Failure = a.Err
 		return s.enter(Fencing)
@@ -59,16 +76,47 @@ func (s State) launch(a Answer) (State, Effects) {
 
 	switch s.Phase {
 	case Admitting, BackingOff:
-		return s.enter(s.firstNeed())
+		return s.enter(s.nextNeed())
 	case Pulling:
 		s.Attempt.Image = a.Image
-		return saved(s.enter(Allocating))
+		return saved(s.enter(s.nextNeed()))
+	case Awaiting:
+		s.After = nil
+		return saved(s.enter(s.nextNeed()))
 	case Allocating:
 		s.Attempt.GPUs = a.GPUs
 		return s.enter(Isolating)
 	case Forking:
-		s.Attempt.Launched, s.Attempt.Progress.ExecutorPID = true, a.ExecutorPID
+		s.Attempt.Launched, s.Attempt.HeldSince, s.Attempt.Progress.ExecutorPID = true, a.At, a.ExecutorPID
 		return s.enter(AtGate)
+	case Starting:
+		return s.enter(Running)
+	default:
+		return s.enter(s.Phase + 1)
+	}
+}
+
+// resize takes the answer of a step that changes a running task's size. At each
+// one, the task can open no more than is recorded, and no more is recorded than is granted.
+func (s State) resize(a Answer) (State, Effects) {
+	switch {
+	case s.Doomed():
+		return s.enter(Fencing)
+	case a.Err != "" && (s.Phase == Reserving || s.Phase == Refitting):
+		return s.undoResize(a)
+	case a.Err != "":
+		return s.again(a)
+	}
+
+	switch s.Phase {
+	case Reserving:
+		s.Attempt.GPUs = a.GPUs
+		return s.enter(Widening)
+	case Refitting:
+		s.Attempt.GPUs = a.GPUs
+		return s.settleResize(a.At)
+	case Returning:
+		return s.enter(Running)
 	default:
 		return s.enter(s.Phase + 1)
 	}
@@ -79,12 +127,11 @@ func (s State) destroy(a Answer) (State, Effects) {
 	s = s.exited(a.Exit)
 	// Stopping and Collecting need the engine, and a kill must work without it.
 	if a.Err != "" && s.Phase != Stopping && s.Phase != Collecting {
-		s.Serial, s.Failures, s.Waiting = s.Serial+1, s.Failures+1, a.Err
-		return s, Run
+		return s.again(a)
 	}
 
 	switch s.Phase {
-	case Fencing, Stopping:
+	case EndingChildren, Stopping:
 		if s.inGrace(a.At) {
 			return s.enter(Stopping)
 		}
@@ -101,7 +148,7 @@ func (s State) destroy(a Answer) (State, Effects) {
 		}
 		fallthrough
 	case Collecting:
-		s.Attempt.Outcome = s.outcome(a.At)
+		s.Attempt.Outcome, s.Attempt.HeldSince = s.outcome(a.At), time.Time{}
 		return s.enter(Concluding)
 	case Removing:
 		s.Attempt.Removed = true
@@ -121,7 +168,7 @@ func (s State) moveOn() (State, Effects) {
 	if next != BackingOff {
 		return s.enter(next)
 	}
-	s.Attempt = s.Attempt.successor()
+	s.Attempt, s.Warning = s.Attempt.successor(), ""
 	if s.Doomed() {
 		return s.enter(Fencing)
 	}
@@ -156,6 +203,8 @@ func (s State) resume(e Resumed) (State, Effects) {
 		return s.enter(Collecting)
 	case s.Doomed():
 		return s.enter(Fencing)
+	case s.Attempt.Resize != nil:
+		return s.enter(Reserving)
 	case s.Attempt.Launched:
 		return s.enter(Running)
 	}
@@ -163,52 +212,17 @@ func (s State) resume(e Resumed) (State, Effects) {
 	if s.Attempt.Previous != nil && !s.Attempt.Queued && e.At.Before(s.Attempt.Due) {
 		return s.enter(BackingOff)
 	}
-	return s.enter(s.firstNeed())
+	return s.enter(s.nextNeed())
 }
 
 func (s State) rebooted(now time.Time) State {
 	switch {
 	case s.returnsAtReboot():
-		again := *s.Final()
-		again.Restart, again.At = true, now
-		s.Stop, s.Attempt.Outcome = nil, &again
+		s = s.reopened(now)
 	case s.Attempt.Holds() && s.Attempt.Outcome == nil:
 		s.Attempt.Rebooted = true
 	}
 	return s
-}
-
-func (s State) stop(e Stop) (State, Effects) {
-	if s.Final() != nil || s.Stop != nil && !e.Deadline.Before(s.Stop.Deadline) {
-		return s, 0 // A grace period can shrink, but never grow.
-	}
-	if s.Stop != nil {
-		e.At = s.Stop.At
-	}
-	s.Stop = &e
-	if s.Phase > Admitting && s.Phase <= Running || s.Phase == Stopping {
-		return s, Save | Cancel
-	}
-	return s, Save
-}
-
-func (s State) forget() (State, Effects) {
-	s.Forget = true
-	if s.Phase == Ended {
-		return saved(s.moveOn())
-	}
-	return s, Save
-}
-
-func (s State) fault(e Fault) (State, Effects) {
-	faults := s.Attempt.Faults
-	// An application's faults must leave room for the one that matters.
-	room := len(faults) < maxFaults/2 || e.Hardware && len(faults) < maxFaults
-	if !room || slices.Contains(faults, e) {
-		return s, 0
-	}
-	s.Attempt.Faults = append(slices.Clip(faults), e)
-	return s, Save
 }
 
 func (s State) report(e Report) (State, Effects) {
@@ -217,7 +231,12 @@ func (s State) report(e Report) (State, Effects) {
 	if e.Progress != nil {
 		s.Attempt.Progress = merge(before, *e.Progress)
 	}
-	if now := s.Attempt.Progress; e.Queued || now.ExecutorPID != before.ExecutorPID || !now.StartedAt.Equal(before.StartedAt) {
+	if e.Succeeded != "" {
+		s.After = slices.DeleteFunc(slices.Clone(s.After), func(id messages.TaskID) bool { return id == e.Succeeded })
+	}
+	s.Tally = cmp.Or(e.Tally, s.Tally)
+	if now := s.Attempt.Progress; e.Queued || e.Succeeded != "" || e.Tally != nil ||
+		now.ExecutorPID != before.ExecutorPID || !now.StartedAt.Equal(before.StartedAt) {
 		return s, Save
 	}
 	return s, 0
@@ -242,16 +261,22 @@ func merge(known, news messages.Progress) messages.Progress {
 	return news
 }
 
-func (s State) firstNeed() Phase {
-	if s.Attempt.Image.ID == "" {
+func (f Facts) nextNeed() Phase {
+	switch {
+	case f.Attempt.Image.ID == "":
 		return Pulling
+	case len(f.After) > 0:
+		return Awaiting
+	case f.Tally != nil:
+		return Sweeping
+	default:
+		return Allocating
 	}
-	return Allocating
 }
 
 func (s State) inGrace(now time.Time) bool {
 	mayRun := s.Attempt.Launched && s.Attempt.Exit == nil && !s.Attempt.Rebooted
-	return mayRun && s.Stop != nil && now.Before(s.Stop.Deadline)
+	return mayRun && s.Ending() != nil && now.Before(s.Ending().Deadline)
 }
 
 func (s State) enter(phase Phase) (State, Effects) {
@@ -259,6 +284,12 @@ func (s State) enter(phase Phase) (State, Effects) {
 	if phase >= Ended {
 		return s, 0
 	}
+	return s, Run
+}
+
+// again repeats a step that failed.
+func (s State) again(a Answer) (State, Effects) {
+	s.Serial, s.Failures, s.Waiting = s.Serial+1, s.Failures+1, a.Err
 	return s, Run
 }
 

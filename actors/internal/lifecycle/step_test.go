@@ -78,7 +78,7 @@ func TestATaskPassesEveryPhaseInOrder(t *testing.T) {
 	d.until(t, Gone)
 	want := []Phase{
 		Admitting, Pulling, Allocating, Isolating, PreparingLogs, Forking, AtGate, Starting, Running,
-		Fencing, Revoking, Draining, Releasing, Deallocating, Collecting, Concluding, Removing, Forgetting,
+		Fencing, EndingChildren, Revoking, Draining, Releasing, Deallocating, Collecting, Concluding, Removing, Forgetting,
 	}
 	if !slices.Equal(d.passed, want) {
 		t.Errorf("passed %v, want %v", d.passed, want)
@@ -89,7 +89,7 @@ func TestAKillInAnyPhaseDeallocatesOnceAfterTheDrain(t *testing.T) {
 	for _, phase := range exiting(messages.Exit{}, Policy{}).until(t, Ended).passed {
 		t.Run(phase.String(), func(t *testing.T) {
 			d := exiting(messages.Exit{Code: 137}, Policy{}).until(t, phase)
-			if effects := d.stop(0); effects.Has(Run) || effects.Has(Cancel) != (phase > Admitting && phase <= Running) {
+			if effects := d.stop(0); effects.Has(Run) || effects.Has(Cancel) != (phase > Admitting && phase <= Running || phase == EndingChildren) {
 				t.Errorf("the kill's effects are %03b: it must interrupt a launch's step, and wait for its answer", effects)
 			}
 			d.stop(0)
@@ -208,6 +208,60 @@ func TestAfterAReboot(t *testing.T) {
 		}
 		if d.resume("second"); (d.Final() == nil) != returns {
 			t.Errorf("%s: after a reboot the stopped task is %s", policy, d.Status())
+		}
+	}
+}
+
+func running(t *testing.T, facts func(*Facts)) *driver {
+	d := submit(Policy{Restart: berthv1.RestartOnFailure, MaxRestarts: 1})
+	facts(&d.Facts)
+	d.until(t, Running).send(Report{Serial: d.Serial, Progress: &messages.Progress{StartedAt: d.now}})
+	d.exit, d.passed = &messages.Exit{Code: 143}, nil
+	return d
+}
+
+func TestATimeLimitFailsTheTaskUnlessItWasExtended(t *testing.T) {
+	d := running(t, func(f *Facts) { f.TimeLimit = time.Hour })
+	d.send(Retime{2 * time.Hour})
+	if d.now = d.now.Add(time.Hour); d.send(Overdue{At: d.now}) != 0 {
+		t.Fatal("the old limit's alarm ended the task")
+	}
+	d.now = d.now.Add(time.Hour)
+	d.send(Overdue{At: d.now})
+	if got := d.until(t, Ended).Final(); got.State != berthv1.TaskFailed || !strings.Contains(got.Reason, "time limit of 2h") || d.Attempt.Number != 1 {
+		t.Errorf("attempt %d ended as %+v", d.Attempt.Number, got)
+	}
+}
+
+func TestAPreemptedTaskKeepsItsPlaceAndItsRestarts(t *testing.T) {
+	d := running(t, func(f *Facts) { f.Attempt.Due = epoch })
+	d.send(Evict{At: d.now, Deadline: d.now.Add(time.Minute), Cause: "preempted"})
+	if a := d.until(t, Allocating).Attempt; a.Number != 2 || a.Restarts != 0 || !a.Due.Equal(epoch) || d.Status() != berthv1.TaskQueued {
+		t.Errorf("queued again as %+v", a)
+	}
+	if d.until(t, Ended).Attempt.Number != 3 {
+		t.Errorf("its one restart came to attempt %d", d.Attempt.Number)
+	}
+}
+
+func TestAResizeRecordsBeforeItOpensAndBeforeItGivesBack(t *testing.T) {
+	for name, test := range map[string]struct {
+		fails Phase
+		want  []Phase
+	}{
+		"granted":    {Gone, []Phase{Reserving, Widening, Refitting, Narrowing, Returning, Running}},
+		"refused":    {Reserving, []Phase{Reserving, Narrowing, Returning, Running}},
+		"not fitted": {Refitting, []Phase{Reserving, Widening, Refitting, Refitting, Narrowing, Returning, Running}},
+	} {
+		d := running(t, func(*Facts) {})
+		d.exit = nil
+		d.send(Resize{GPUs: new(2)})
+		if d.answer("cancelled"); test.fails != Gone {
+			d.until(t, test.fails).answer("no")
+		}
+		d.until(t, Running)
+		if changed := test.fails == Gone; !slices.Equal(d.passed, test.want) || (d.Size.GPUs != nil) != changed || (d.ResizeFailure == "") != changed {
+			t.Errorf("%s: passed %v to %+v, with failure %q", name, d.passed, d.Size, d.ResizeFailure)
 		}
 	}
 }

@@ -2,7 +2,9 @@ package sim
 
 import (
 	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/ledger"
 	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/policy"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/actors/internal/store"
 )
@@ -118,12 +120,17 @@ func (w *world) decide(decisions []schedule.Decision) {
 			}
 			// A time-out is not a "no": the grant stands, and nobody has heard of it.
 			answer := w.answer(a.state.Serial, decision.Err != nil || w.mishap())
-			for _, granted := range decision.GPUs {
-				answer.GPUs = append(answer.GPUs, lifecycle.GPU{UUID: granted.UUID})
-			}
+			answer.GPUs = recorded(ledger.UUIDs(decision.GPUs))
 			a.job, a.mailbox = nil, append(a.mailbox, answer)
 		}
 	}
+}
+
+func recorded(uuids []string) (gpus []lifecycle.GPU) {
+	for _, uuid := range uuids {
+		gpus = append(gpus, lifecycle.GPU{UUID: uuid})
+	}
+	return gpus
 }
 
 // crash loses the daemon's memory, and the writes that had not reached the disk.
@@ -171,7 +178,7 @@ func (w *world) recover() {
 			records = append(records, *t.disk)
 		}
 	}
-	scheduler, err := container.Reschedule(capacity, w.view, records)
+	scheduler, err := container.Reschedule(capacity, policy.Policy{}, w.view, records, w.now)
 	if err != nil {
 		w.fail("the store contradicts itself: %w", err)
 		return
@@ -180,6 +187,9 @@ func (w *world) recover() {
 	for _, t := range w.tasks {
 		if t.disk == nil {
 			continue
+		}
+		if attempt := t.disk.Facts.Attempt; attempt.Holds() && !t.disk.Facts.Doomed() && t.disk.Facts.BootID == w.bootID() {
+			w.attempt(t.disk.AttemptID()).allowed = attempt.UUIDs() // The filter is checked against the record.
 		}
 		// A settled task gets its actor only when it is removed, but must need nothing now.
 		w.spawn(t, *t.disk, lifecycle.Resumed{BootID: w.bootID(), At: w.now})

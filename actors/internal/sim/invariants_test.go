@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/berth/berth/actors/internal/lifecycle"
@@ -20,31 +21,31 @@ func (w *world) check() {
 	}
 }
 
-// checkExclusion sees that whoever can reach a GPU is its owner in the ledger,
-// which has one owner for each. So no two can, and none is freed too soon.
-func (w *world) checkExclusion() {
-	for _, a := range w.attempts {
-		if !a.alive && !a.starting {
-			continue
-		}
-		for _, uuid := range slices.Concat(a.open, a.allowed) {
-			if owner, _ := w.scheduler.Owner(uuid); owner != a.id {
-				w.fail("%s can still open %s, which the ledger gives to %q", a.id, uuid, owner.Task)
+// checkExclusion sees that whoever can reach a GPU owns it in the ledger. With
+// checkLedger sees that no GPU is given out more than once over, and that each
+// owner will give it back.
+func (w *world) checkLedger() {
+	for _, g := range w.view.Inventory.GPUs {
+		given := 0.0
+		for _, owner := range w.scheduler.Owners(g.UUID) {
+			i := slices.IndexFunc(w.tasks, func(t *task) bool { return t.actor != nil && t.actor.record.AttemptID() == owner })
+			if i < 0 || !w.tasks[i].actor.accountsFor(g.UUID) {
+				w.fail("%s has leaked to %s", g.UUID, owner)
+				return
 			}
+			given += cmp.Or(w.tasks[i].actor.record.Spec.GetGpus().GetShare(), 1)
+		}
+		if given > 1 {
+			w.fail("%s is given out %g times over", g.UUID, given)
 		}
 	}
 }
 
-// checkLedger sees that every allocated GPU has an owner who will give it back.
-func (w *world) checkLedger() {
-	for _, g := range w.view.Inventory.GPUs {
-		owner, held := w.scheduler.Owner(g.UUID)
-		if held && !slices.ContainsFunc(w.tasks, func(t *task) bool {
-			return t.actor != nil && t.actor.record.AttemptID() == owner && t.actor.state.Phase <= lifecycle.Deallocating
-		}) {
-			w.fail("%s has leaked to %s", g.UUID, owner)
-		}
+func (a *actor) accountsFor(uuid string) bool {
+	if a.state.Phase == lifecycle.Running && a.state.Attempt.Resize == nil {
+		return slices.Contains(a.state.Attempt.UUIDs(), uuid)
 	}
+	return a.state.Phase <= lifecycle.Deallocating
 }
 
 // checkOutcome sees that an ending that a user can see is true, and on disk.

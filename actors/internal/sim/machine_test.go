@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/berth/berth/messages"
@@ -57,8 +58,10 @@ func (w *world) evolve(a *attempt) {
 			a.start(w)
 		}
 	case a.alive:
-		if w.calm || w.chance(12) {
+		if w.calm || w.chance(25) {
 			a.die(w, w.random.IntN(2))
+		} else {
+			a.open = slices.DeleteFunc(slices.Concat(a.open, a.allowed), func(string) bool { return w.chance(2) })
 		}
 	case a.died == nil && a.token && a.preparedInBoot == w.boot:
 		a.container, a.starting = true, true
@@ -75,6 +78,20 @@ func (a *attempt) start(w *world) {
 		w.fail("%s started with no filter", a.id)
 	}
 	a.starting, a.alive, a.open, a.startedAt = false, true, a.allowed, w.now
+}
+
+// refit leaves count of held in the filter, or all of them if too many are open.
+func (a *attempt) refit(held []string, count int) []string {
+	a.allowed = slices.Clone(held)
+	for i := len(held) - 1; i >= 0 && len(a.allowed) > count; i-- {
+		if !slices.Contains(a.open, held[i]) {
+			a.allowed = slices.Delete(a.allowed, i, i+1)
+		}
+	}
+	if len(a.allowed) > count {
+		a.allowed = held
+	}
+	return a.allowed
 }
 
 func (a *attempt) die(w *world, code int) {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -60,6 +61,9 @@ func TestSchedules(t *testing.T) {
 
 	// A simulation that never gets to the hard cases proves nothing.
 	for phase := range lifecycle.Ended {
+		if phase == lifecycle.Awaiting || phase == lifecycle.Sweeping {
+			continue // These hold nothing, and depend on other tasks.
+		}
 		for _, what := range []string{"stop", "crash", "panic", "reboot", "stale answer"} {
 			if count >= 1000 && !covered[situation{what, phase}] && (what != "stale answer" || phase != lifecycle.Admitting) {
 				t.Errorf("no schedule had a %s while a task was %s", what, phase)
@@ -86,8 +90,8 @@ func releasingByGPU(w *world) {
 	w.victims = func(attempt messages.AttemptID, uuids []string) []messages.AttemptID {
 		victims := []messages.AttemptID{attempt}
 		for _, uuid := range uuids {
-			if owner, held := w.scheduler.Owner(uuid); held {
-				victims = append(victims, owner)
+			if owners := w.scheduler.Owners(uuid); !slices.Contains(owners, attempt) {
+				victims = append(victims, owners...)
 			}
 		}
 		return victims
@@ -103,6 +107,8 @@ func TestTheSimulationCatchesEachBug(t *testing.T) {
 		"releasing twice":                   {releasingByGPU, "released twice"},
 		"skipping the checkpoint":           {skipping(lifecycle.AtGate), "can still open"},
 		"not recording the release":         {skipping(lifecycle.Releasing), "contradicts itself"},
+		"growing before the record":         {skipping(lifecycle.Widening), "can still open"},
+		"giving back before the record":     {skipping(lifecycle.Narrowing), "contradicts itself"},
 		"not fencing":                       {skipping(lifecycle.Fencing), "left over"},
 		"not revoking":                      {skipping(lifecycle.Revoking), "can still open"},
 	} {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/ledger"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/messages"
 )
@@ -33,7 +34,7 @@ func (w *world) work(t *task) {
 	case lifecycle.Allocating:
 		if !actor.job.cancelled {
 			actor.job.asked, actor.mailbox = true, append(actor.mailbox, lifecycle.Report{Serial: state.Serial, Queued: true})
-			w.decide(w.scheduler.Allocate(container.Claim(actor.record)))
+			w.decide(w.scheduler.Allocate(container.Claim(actor.record), w.now))
 			return
 		}
 		answer.Err = "cancelled"
@@ -70,6 +71,7 @@ func (w *world) watch(actor *actor, a *attempt) {
 	}
 	if a.runs > 0 && !actor.job.reported {
 		actor.job.reported = true
+		w.decide(w.scheduler.Started(a.id, a.startedAt))
 		actor.mailbox = append(actor.mailbox, lifecycle.Report{Serial: actor.state.Serial, Progress: &messages.Progress{StartedAt: a.startedAt}})
 	}
 }
@@ -86,6 +88,23 @@ func (w *world) perform(t *task, a *attempt, answer *lifecycle.Answer) {
 		if answer.Err == "" {
 			a.executor = atGate
 		}
+	case lifecycle.Reserving:
+		claim := container.Claim(t.actor.record)
+		claim.Spec = t.actor.record.Sized(facts.Resize.To)
+		gpus, err := w.scheduler.Grow(claim, w.now)
+		if answer.GPUs = recorded(ledger.UUIDs(gpus)); err != nil {
+			answer.Err = err.Error()
+		}
+	case lifecycle.Refitting:
+		if answer.GPUs = recorded(a.refit(facts.UUIDs(), facts.Resize.Count)); len(answer.GPUs) != facts.Resize.Count {
+			answer.Err = "a process has it open"
+		}
+	case lifecycle.Returning:
+		decisions, err := w.scheduler.Shrink(container.Claim(t.actor.record), facts.UUIDs(), w.now)
+		if err != nil {
+			w.fail("shrink: %w", err)
+		}
+		w.decide(decisions)
 	case lifecycle.Fencing:
 		if a.token = false; a.executor == atGate {
 			a.executor = absent
@@ -93,7 +112,7 @@ func (w *world) perform(t *task, a *attempt, answer *lifecycle.Answer) {
 	case lifecycle.Revoking:
 		a.cgroup, a.allowed = true, nil
 	case lifecycle.Draining:
-		if a.alive && !t.stopAsked && a.exit == nil && facts.Failure == "" {
+		if a.alive && !t.stopAsked && !t.evicted && a.exit == nil && facts.Failure == "" {
 			w.fail("%s was killed, and nobody asked for that", a.id)
 		}
 		a.die(w, 137)

@@ -62,7 +62,7 @@ type task struct {
 	disk  *store.Record
 	actor *actor
 
-	acknowledged, stopAsked, removalAsked bool
+	acknowledged, stopAsked, evicted, removalAsked bool
 }
 
 func newWorld(seed uint64) *world {
@@ -123,7 +123,11 @@ func (w *world) storm() {
 		w.reboot()
 	case roll < 90:
 		w.drainOrUndrain()
-	case roll < 120:
+	case roll < 115:
+		w.resize(pick(w, w.tasks))
+	case roll < 118:
+		w.evict(pick(w, w.tasks))
+	case roll < 140:
 		w.repeatAnswer(pick(w, w.tasks))
 	default:
 		w.advance()
@@ -176,6 +180,9 @@ func (w *world) submit() {
 	if w.chance(5) {
 		spec.Gpus = &berthv1.GpuRequest{Devices: []string{strconv.Itoa(w.random.IntN(gpuCount))}}
 	}
+	if w.chance(8) {
+		spec.Gpus = &berthv1.GpuRequest{Share: 0.5}
+	}
 	policy := pick(w, []lifecycle.Policy{
 		{}, {}, {AutoRemove: true}, {Restart: berthv1.RestartOnFailure, MaxRestarts: 2},
 		{Restart: berthv1.RestartAlways}, {Restart: berthv1.RestartUnlessStopped},
@@ -183,7 +190,7 @@ func (w *world) submit() {
 	t := &task{id: messages.TaskID("task" + strconv.Itoa(len(w.tasks)))}
 	w.tasks = append(w.tasks, t)
 	w.spawn(t, store.Record{
-		ID: t.id, Spec: store.Spec{TaskSpec: spec},
+		ID: t.id, Role: "*", UID: w.random.Uint32N(2), Spec: store.Spec{TaskSpec: spec},
 		Facts: lifecycle.Facts{Policy: policy, BootID: w.bootID(), Attempt: lifecycle.Attempt{Number: 1, Due: w.now}},
 	}, lifecycle.Submitted{})
 }
@@ -193,6 +200,19 @@ func (w *world) stop(t *task) {
 		t.stopAsked = true
 		w.cover("stop", t)
 		w.apply(t, lifecycle.Stop{At: w.now, Deadline: w.now.Add(time.Duration(w.random.IntN(3)) * time.Second)})
+	}
+}
+
+func (w *world) resize(t *task) {
+	if t.actor != nil && t.actor.record.Spec.GetGpus().GetShare() == 0 {
+		w.apply(t, lifecycle.Resize{GPUs: new(w.random.IntN(gpuCount))})
+	}
+}
+
+func (w *world) evict(t *task) {
+	if t.actor != nil {
+		t.evicted = true
+		w.apply(t, lifecycle.Evict{At: w.now, Deadline: w.now.Add(time.Second)})
 	}
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/berth/berth/actors/internal/journal"
 	"github.com/berth/berth/actors/internal/lifecycle"
@@ -20,8 +23,18 @@ import (
 type Record struct {
 	ID messages.TaskID `json:"id"`
 	// Key is the launch key, which is the submitter's own.
-	Key       string          `json:"key,omitempty"`
-	UID       uint32          `json:"uid"`
+	Key  string `json:"key,omitempty"`
+	UID  uint32 `json:"uid"`
+	User string `json:"user,omitempty"`
+	// Confined is who the task runs as. It is nil for an admin's task.
+	Confined *messages.Identity `json:"confined,omitempty"`
+	// RegistryAuth is kept only until the image is pinned.
+	RegistryAuth string `json:"registryAuth,omitempty"`
+	// Ancestors are the attempts that this task is nested in, from the top.
+	Ancestors []messages.AttemptID `json:"ancestors,omitempty"`
+	// Array is the array that submitted this task, as its Index.
+	Array     messages.TaskID `json:"array,omitempty"`
+	Index     int             `json:"index,omitempty"`
 	Role      string          `json:"role"`
 	CreatedAt time.Time       `json:"createdAt"`
 	Spec      Spec            `json:"spec"`
@@ -33,6 +46,46 @@ type Record struct {
 // AttemptID names the task's present attempt.
 func (r Record) AttemptID() messages.AttemptID {
 	return messages.AttemptID{Task: r.ID, Number: r.Facts.Attempt.Number}
+}
+
+// Parent returns the attempt that the task is nested in, or the zero id.
+func (r Record) Parent() messages.AttemptID {
+	if len(r.Ancestors) == 0 {
+		return messages.AttemptID{}
+	}
+	return r.Ancestors[len(r.Ancestors)-1]
+}
+
+// GPUsHeld is the size of the grant, with a share counted as its fraction.
+func (r Record) GPUsHeld() float64 {
+	count := len(r.Facts.Attempt.GPUs)
+	if resize := r.Facts.Attempt.Resize; resize != nil {
+		count = resize.Had
+	}
+	return float64(count) * cmp.Or(r.Spec.GetGpus().GetShare(), 1)
+}
+
+// Current returns a copy of the spec as updates have left it.
+func (r Record) Current() *berthv1.TaskSpec { return r.Sized(r.Facts.Size) }
+
+// Sized returns a copy of the spec as it would be with size.
+func (r Record) Sized(size lifecycle.Size) *berthv1.TaskSpec {
+	spec := proto.CloneOf(r.Spec.TaskSpec)
+	spec.Role = r.Role
+	if r.Facts.TimeLimit > 0 {
+		spec.TimeLimit = durationpb.New(r.Facts.TimeLimit)
+	}
+	spec.Cpus, spec.MemoryBytes = *cmp.Or(size.CPUs, &spec.Cpus), *cmp.Or(size.MemoryBytes, &spec.MemoryBytes)
+	if size.GPUs != nil {
+		old := spec.GetGpus()
+		spec.Gpus = &berthv1.GpuRequest{
+			Count: float64(*size.GPUs), Model: old.GetModel(), MinMemoryBytes: old.GetMinMemoryBytes(), MigProfile: old.GetMigProfile(),
+		}
+		if held := r.Facts.Attempt.GPUs; len(held) > 0 {
+			spec.Gpus.MigProfile = held[0].MIGProfile // They may have been named by UUID.
+		}
+	}
+	return spec
 }
 
 // A Spec is a TaskSpec that is stored as the API's JSON.

@@ -45,6 +45,11 @@ func (s *Store) Insert(record Record) Pending {
 	})
 }
 
+// Conflict returns the error that Insert would give just now for the record's name or key.
+func (s *Store) Conflict(record Record) error {
+	return s.db.View(func(tx *bolt.Tx) error { return conflict(tx, record) })
+}
+
 func conflict(tx *bolt.Tx, record Record) error {
 	if first := tx.Bucket(keysBucket).Get(launchKey(record.UID, record.Key)); first != nil {
 		return RepeatedError{messages.TaskID(first)}

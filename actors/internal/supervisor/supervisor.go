@@ -4,8 +4,6 @@ package supervisor
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/berth/berth/actors/internal/container"
@@ -15,27 +13,13 @@ import (
 	"github.com/berth/berth/messages"
 )
 
-const maxTasks = 20000
-
-// ErrTooManyTasks refuses a submission.
-var ErrTooManyTasks = errors.New("the node has too many tasks")
+// evictionGrace is longer than a stop's, to give time for a checkpoint.
+const evictionGrace = 30 * time.Second
 
 // A Supervisor is the actor's front.
-type Supervisor struct{ ref kit.Ref }
-
-// A Snapshot is a task at one moment. Snapshots form a chain, so that a watcher
-// misses no change and holds nobody up.
-type Snapshot struct {
-	Record store.Record
-	State  lifecycle.State
-	// Changed is closed when Next is set. It is nil for a task that has no actor.
-	Changed chan struct{}
-	Next    *Snapshot
-}
-
-// Stored returns the snapshot of a task that has no actor, which has ended.
-func Stored(record store.Record) *Snapshot {
-	return &Snapshot{Record: record, State: lifecycle.State{Facts: record.Facts, Phase: lifecycle.Ended}}
+type Supervisor struct {
+	ref   kit.Ref
+	store *store.Store
 }
 
 type (
@@ -47,13 +31,20 @@ type (
 		record store.Record
 		reply  kit.Reply[struct{}]
 	}
-	command struct {
-		task messages.TaskID
+	// A tell is an event for a task that has an actor, made from its record.
+	tell struct {
+		attempt messages.AttemptID
+		event   func(store.Record) lifecycle.Event
+	}
+	// A request revives a task that has none.
+	request struct {
+		record store.Record
 		container.Command
 	}
-	forget struct {
-		record store.Record
-		reply  kit.Reply[struct{}]
+	stopChildren struct {
+		task  messages.TaskID
+		stop  lifecycle.Stop
+		reply kit.Reply[[]*Snapshot]
 	}
 	look struct {
 		task  messages.TaskID
@@ -63,8 +54,8 @@ type (
 )
 
 // Spawn starts the actor. Resume must come before any submission.
-func Spawn(system *kit.System, bootID string) Supervisor {
-	return Supervisor{system.Spawn(&behavior{bootID: bootID, children: map[messages.TaskID]*child{}})}
+func Spawn(system *kit.System, records *store.Store, bootID string) Supervisor {
+	return Supervisor{system.Spawn(newBehavior(bootID)), records}
 }
 
 // Resume gives each stored task its actor.
@@ -79,131 +70,70 @@ func (s Supervisor) Submit(ctx context.Context, record store.Record) error {
 
 // Stop asks a task to end. It does nothing to one that has.
 func (s Supervisor) Stop(task messages.TaskID, grace time.Duration) {
-	now := time.Now()
-	s.ref.Tell(command{task, container.Command{Event: lifecycle.Stop{At: now, Deadline: now.Add(grace)}}})
+	s.tell(messages.AttemptID{Task: task}, stopIn(grace, ""))
+}
+
+// Expire ends an attempt's task as failed, for a policy that it has broken.
+func (s Supervisor) Expire(attempt messages.AttemptID, reason string) {
+	s.ref.Tell(tell{attempt, func(record store.Record) lifecycle.Event {
+		stop := stopIn(container.Grace(record), reason)
+		stop.Fails = true
+		return stop
+	}})
+}
+
+// Evict ends an attempt, and queues another in its place.
+func (s Supervisor) Evict(attempt messages.AttemptID, why string) {
+	s.ref.Tell(tell{attempt, func(record store.Record) lifecycle.Event {
+		grace := evictionGrace
+		if record.Spec.GetStopTimeout() != nil {
+			// A borrower must not be able to keep the owner waiting for long.
+			grace = min(container.Grace(record), 10*evictionGrace)
+		}
+		return lifecycle.Evict(stopIn(grace, why))
+	}})
+}
+
+// Warn shows text on a running attempt. Empty text clears it.
+func (s Supervisor) Warn(attempt messages.AttemptID, text string) {
+	s.tell(attempt, lifecycle.Warn{Text: text})
 }
 
 // Fault tells an attempt what the driver said of one of its GPUs.
-func (s Supervisor) Fault(attempt messages.AttemptID, fault lifecycle.Fault) {
-	s.ref.Tell(command{attempt.Task, container.Command{Event: fault, Attempt: attempt.Number}})
+func (s Supervisor) Fault(attempt messages.AttemptID, fault lifecycle.Fault) { s.tell(attempt, fault) }
+
+func (s Supervisor) tell(attempt messages.AttemptID, event lifecycle.Event) {
+	s.ref.Tell(tell{attempt, func(store.Record) lifecycle.Event { return event }})
 }
 
-// Forget deletes a task that has ended, and returns when it is gone or a try
-// has failed. The record is needed only if the task no longer has an actor.
-func (s Supervisor) Forget(ctx context.Context, ended store.Record) error {
-	return kit.Request(ctx, s.ref, func(reply kit.Reply[struct{}]) any { return forget{ended, reply} })
+func stopIn(grace time.Duration, cause string) lifecycle.Stop {
+	now := time.Now()
+	return lifecycle.Stop{At: now, Deadline: now.Add(grace), Cause: cause}
 }
 
-// Look returns a task's latest snapshot, or nil if it has no actor. In that
-// case the store has the last word on it.
+// Request sends a task a Resize, Retime, Retry or Forget, and returns when that
+// is done or has failed. The record is needed only if the task no longer has an actor.
+func (s Supervisor) Request(ctx context.Context, record store.Record, event lifecycle.Event) error {
+	return kit.Request(ctx, s.ref, func(reply kit.Reply[struct{}]) any {
+		return request{record, container.Command{Event: event, Reply: reply}}
+	})
+}
+
+// Look returns a task's latest snapshot. A task has an actor from before its
+// first record until after its last, so without one the store is up to date.
 func (s Supervisor) Look(ctx context.Context, task messages.TaskID) (*Snapshot, error) {
-	return kit.Ask(ctx, s.ref, func(reply kit.Reply[*Snapshot]) any { return look{task, reply} })
+	snapshot, err := kit.Ask(ctx, s.ref, func(reply kit.Reply[*Snapshot]) any { return look{task, reply} })
+	if snapshot != nil || err != nil {
+		return snapshot, err
+	}
+	record, err := s.store.Get(task)
+	if err != nil {
+		return nil, err
+	}
+	return Stored(record), nil
 }
 
 // List returns the latest snapshots of the tasks that have actors.
 func (s Supervisor) List(ctx context.Context) ([]*Snapshot, error) {
 	return kit.Ask(ctx, s.ref, func(reply kit.Reply[[]*Snapshot]) any { return list{reply} })
-}
-
-type behavior struct {
-	env      *container.Env
-	bootID   string
-	children map[messages.TaskID]*child
-	// lastDue keeps the queue in order of submission if the clock is set back.
-	lastDue time.Time
-}
-
-type child struct {
-	ref      kit.Ref
-	latest   *Snapshot
-	commands int
-}
-
-func (b *behavior) Receive(self kit.Self, message any) {
-	switch m := message.(type) {
-	case resume:
-		b.env = m.env
-		for _, record := range m.records {
-			b.resume(self, record)
-		}
-	case submit:
-		b.submit(self, m)
-	case command:
-		if task := b.children[m.task]; task != nil {
-			task.send(m.Command)
-		}
-	case forget:
-		if b.children[m.record.ID] == nil {
-			m.record.Facts.Forget = true
-			b.resume(self, m.record)
-		}
-		b.children[m.record.ID].send(container.Command{Event: lifecycle.Forget{}, Reply: m.reply})
-	case container.Status:
-		b.update(self, m)
-	case look:
-		var latest *Snapshot
-		if task := b.children[m.task]; task != nil {
-			latest = task.latest
-		}
-		m.reply.Send(latest, nil)
-	case list:
-		all := make([]*Snapshot, 0, len(b.children))
-		for _, task := range b.children {
-			all = append(all, task.latest)
-		}
-		m.reply.Send(all, nil)
-	}
-}
-
-func (b *behavior) submit(self kit.Self, m submit) {
-	if len(b.children) >= maxTasks {
-		m.reply.Send(struct{}{}, fmt.Errorf("%w: %d are queued or running; submit more when some have ended", ErrTooManyTasks, maxTasks))
-		return
-	}
-	m.record.CreatedAt = time.Now().Round(0)
-	b.lastDue = latest(m.record.CreatedAt, b.lastDue.Add(time.Nanosecond))
-	m.record.Facts.BootID, m.record.Facts.Attempt = b.bootID, lifecycle.Attempt{Number: 1, Due: b.lastDue}
-	b.spawn(self, m.record, container.Command{Event: lifecycle.Submitted{}, Reply: m.reply})
-}
-
-func (b *behavior) resume(self kit.Self, record store.Record) {
-	if record.Facts.Attempt.Number == 1 {
-		b.lastDue = latest(b.lastDue, record.Facts.Attempt.Due)
-	}
-	b.spawn(self, record, container.Command{Event: lifecycle.Resumed{BootID: b.bootID, At: time.Now()}})
-}
-
-func (b *behavior) spawn(self kit.Self, record store.Record, first container.Command) {
-	// The actor will take the same step, but the task can be asked about before it has.
-	state, _ := lifecycle.Step(lifecycle.State{Facts: record.Facts}, first.Event)
-	task := &child{
-		ref:    self.Spawn(container.New(b.env, self.Ref, record)),
-		latest: &Snapshot{Record: record, State: state, Changed: make(chan struct{})},
-	}
-	b.children[record.ID] = task
-	task.send(first)
-}
-
-func (b *behavior) update(self kit.Self, status container.Status) {
-	task := b.children[status.Record.ID]
-	previous := task.latest
-	task.latest = &Snapshot{Record: status.Record, State: status.State, Changed: make(chan struct{})}
-	previous.Next = task.latest
-	close(previous.Changed)
-	if status.Idle && status.Commands == task.commands {
-		self.Dismiss(task.ref)
-		delete(b.children, status.Record.ID)
-	}
-}
-
-func (c *child) send(command container.Command) {
-	c.commands++
-	c.ref.Tell(command)
-}
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -1,0 +1,84 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/actors/internal/supervisor"
+	"github.com/berth/berth/messages"
+)
+
+var memberPattern = regexp.MustCompile(`^(.+)\[([0-9]{1,9})]$`)
+
+// resolve reads an id, a name, a prefix of an id, or one of those with [INDEX]
+// for the latest task that an array has had for that index.
+func (n *Node) resolve(reference string) (messages.TaskID, error) {
+	parts := memberPattern.FindStringSubmatch(reference)
+	if parts == nil {
+		return n.store.Resolve(reference)
+	}
+	id, err := n.store.Resolve(parts[1])
+	if err != nil {
+		return "", err
+	}
+	array, err := n.store.Get(id)
+	if err != nil {
+		return "", err
+	}
+	index, _ := strconv.Atoi(parts[2])
+	for round := array.AttemptID(); round.Number > 0; round.Number-- {
+		if member, err := n.store.Get(container.MemberID(round, index)); !errors.Is(err, store.ErrNotFound) {
+			return member.ID, err
+		}
+	}
+	return "", fmt.Errorf("%w: %.140q; `berth ps -a --array %s` lists those that have been submitted", store.ErrNotFound, reference, id)
+}
+
+func (n *Node) find(ctx context.Context, reference string) (*crew, *supervisor.Snapshot, error) {
+	c := n.crew.Load()
+	id, err := n.resolve(reference)
+	if err != nil {
+		return nil, nil, err
+	}
+	snapshot, err := c.supervisor.Look(ctx, id)
+	return c, snapshot, err
+}
+
+func mayTouch(caller messages.Identity, record store.Record) bool {
+	return caller.Admin || caller.UID == record.UID
+}
+
+// findOwn is find for a caller who wants to do something to the task.
+func (n *Node) findOwn(ctx context.Context, caller messages.Identity, reference, verb string) (*crew, *supervisor.Snapshot, error) {
+	c, snapshot, err := n.find(ctx, reference)
+	if err == nil && !mayTouch(caller, snapshot.Record) {
+		err = Forbidden.wrap(fmt.Errorf("permission denied: task %s belongs to %s, and you can %s only your own", reference, snapshot.Record.User, verb))
+	}
+	return c, snapshot, err
+}
+
+// findRunning is findOwn for what needs the task's container to be running.
+func (n *Node) findRunning(ctx context.Context, caller messages.Identity, reference, verb string) (*crew, store.Record, error) {
+	c, snapshot, err := n.findContainer(ctx, caller, reference, verb)
+	if err != nil {
+		return nil, store.Record{}, err
+	}
+	if !snapshot.State.Runs() {
+		err = NotNow.wrap(fmt.Errorf("task %s is %s, and you can %s only one that is running", reference, snapshot.State.Status(), verb))
+	}
+	return c, snapshot.Record, err
+}
+
+// findContainer is findOwn for what an array, which has no container, can't do.
+func (n *Node) findContainer(ctx context.Context, caller messages.Identity, reference, verb string) (*crew, *supervisor.Snapshot, error) {
+	c, snapshot, err := n.findOwn(ctx, caller, reference, verb)
+	if err == nil && snapshot.State.Tally != nil {
+		err = Invalid.wrap(fmt.Errorf("%s is an array; name one of its tasks, as in '%[1]s[%d]'", reference, snapshot.Record.Spec.GetArray().GetFirst()))
+	}
+	return c, snapshot, err
+}

@@ -1,0 +1,82 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// Peers are the node's other tasks. A task that is gone gives store.ErrNotFound.
+type Peers interface {
+	Record(context.Context, messages.TaskID) (store.Record, error)
+	// Follow calls changed with a task's state, now and at each change, and returns its outcome.
+	Follow(ctx context.Context, task messages.TaskID, changed func(lifecycle.State)) (lifecycle.Outcome, error)
+	Submit(context.Context, store.Record) error
+	// EndChildren stops the tasks nested in a task, or an array's, and returns when all have ended.
+	EndChildren(context.Context, messages.TaskID, lifecycle.Stop) error
+	// Discard deletes an ended task, if it is there.
+	Discard(context.Context, messages.TaskID) error
+}
+
+// ErrParentEnding fails a nested task's launch.
+var ErrParentEnding = errors.New("its parent is ending, and a task can be nested only in one that runs")
+
+// await follows all the tasks at once, since each may be removed soon after its end.
+func (s *step) await(ctx context.Context) error {
+	waits, ctx := errgroup.WithContext(ctx)
+	for _, id := range s.record.Facts.After {
+		waits.Go(func() error {
+			outcome, err := s.Peers.Follow(ctx, id, func(lifecycle.State) {})
+			switch {
+			case errors.Is(err, store.ErrNotFound):
+				return fmt.Errorf("task %s, which it was to run after, has been removed", id)
+			case err != nil:
+				return err
+			case outcome.State != berthv1.TaskFinished:
+				return fmt.Errorf("task %s, which it was to run after, has %s with code %d",
+					id, strings.Replace(outcome.State, berthv1.TaskKilled, "been killed", 1), outcome.Code)
+			}
+			s.report(lifecycle.Report{Succeeded: id})
+			return nil
+		})
+	}
+	return waits.Wait()
+}
+
+func (s *step) ancestor(ctx context.Context, id messages.AttemptID) (lifecycle.Attempt, error) {
+	record, err := s.Peers.Record(ctx, id.Task)
+	if errors.Is(err, store.ErrNotFound) || err == nil && (record.AttemptID() != id || !record.Facts.Runs()) {
+		err = ErrParentEnding
+	}
+	return record.Facts.Attempt, err
+}
+
+func (s *step) inheritedGPUs(ctx context.Context) ([]gpu.GPU, error) {
+	root, err := s.ancestor(ctx, s.record.Ancestors[0])
+	if err != nil {
+		return nil, err
+	}
+	return s.inventoried(ctx, root.UUIDs())
+}
+
+func (s *step) endChildren(ctx context.Context) error {
+	facts, now := s.record.Facts, time.Now()
+	stop := lifecycle.Stop{At: now, Deadline: now.Add(defaultGrace), Cause: "its parent ended"}
+	switch ending := facts.Ending(); {
+	case ending != nil && facts.Tally != nil:
+		stop.Deadline, stop.Cause = ending.Deadline, "its array was stopped"
+	case ending != nil:
+		stop.Deadline = now.Add(ending.Deadline.Sub(now) / 2) // The other half is the parent's own.
+	}
+	return s.Peers.EndChildren(ctx, s.attempt.Task, stop)
+}

@@ -1,0 +1,91 @@
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const maxFaults = 16
+
+func (s State) stop(e Stop) (State, Effects) {
+	if s.Final() != nil || s.Stop != nil && !e.Deadline.Before(s.Stop.Deadline) {
+		return s, 0 // A grace period can shrink, but never grow.
+	}
+	if s.Stop != nil {
+		e.At, e.Cause, e.Fails = s.Stop.At, s.Stop.Cause, s.Stop.Fails
+	}
+	s.Stop = &e
+	return s.interrupt()
+}
+
+func (s State) evict(e Stop) (State, Effects) {
+	if s.Doomed() || s.Phase < Allocating || s.Phase > Running {
+		return s, 0
+	}
+	s.Attempt.Eviction = &e
+	return s.interrupt()
+}
+
+func (s State) overdue(e Overdue) (State, Effects) {
+	if deadline := s.Deadline(); deadline.IsZero() || e.At.Before(deadline) {
+		return s, 0
+	}
+	return s.stop(Stop{At: e.At, Deadline: e.At.Add(e.Grace), Fails: true, Cause: fmt.Sprintf("its time limit of %s was reached", s.TimeLimit)})
+}
+
+// interrupt cancels a step that the new ending has made pointless, or too slow.
+func (s State) interrupt() (State, Effects) {
+	if s.Phase > Admitting && s.Phase <= Running || s.Phase == EndingChildren || s.Phase == Stopping {
+		return s, Save | Cancel
+	}
+	return s, Save
+}
+
+func (s State) forget() (State, Effects) {
+	s.Forget = true
+	return s.wake()
+}
+
+// Retriable reports whether the task is an array that has ended with work undone.
+func (s State) Retriable() bool {
+	return s.Tally != nil && s.Phase > Concluding && s.Final() != nil && s.Final().State != berthv1.TaskFinished && !s.Forget
+}
+
+func (s State) retry(e Retry) (State, Effects) {
+	if !s.Retriable() {
+		return s, 0
+	}
+	s = s.reopened(e.At)
+	s.Tally = &Tally{Total: s.Tally.Total, Succeeded: s.Tally.Succeeded}
+	return s.wake()
+}
+
+// reopened turns a final outcome into one that calls for another attempt.
+func (s State) reopened(now time.Time) State {
+	again := *s.Final()
+	again.Restart, again.At = true, now
+	s.Stop, s.Attempt.Outcome = nil, &again
+	return s
+}
+
+// wake has a task act on a new fact. One with a step in flight does so when that answers.
+func (s State) wake() (State, Effects) {
+	if s.Phase == Ended {
+		return saved(s.moveOn())
+	}
+	return s, Save
+}
+
+func (s State) fault(e Fault) (State, Effects) {
+	faults := s.Attempt.Faults
+	// An application's faults must leave room for the one that matters.
+	room := len(faults) < maxFaults/2 || e.Hardware && len(faults) < maxFaults
+	if !room || slices.Contains(faults, e) {
+		return s, 0
+	}
+	s.Attempt.Faults = append(slices.Clip(faults), e)
+	return s, Save
+}

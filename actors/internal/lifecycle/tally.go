@@ -1,0 +1,44 @@
+package lifecycle
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+)
+
+// A Tally is how an array's tasks stand. They are counted from 0, whatever their first index.
+type Tally struct {
+	Total     int  `json:"total"`
+	Running   int  `json:"running,omitempty"`
+	Succeeded Bits `json:"succeeded,omitempty"`
+	Failed    Bits `json:"failed,omitempty"`
+}
+
+func (t Tally) String() string {
+	text := fmt.Sprintf("%d of %d finished", t.Succeeded.Count(), t.Total)
+	if failed := t.Failed.Count(); failed > 0 {
+		text += fmt.Sprintf(", %d failed", failed)
+	}
+	return text
+}
+
+// Bits is a set of small numbers.
+type Bits []byte
+
+// Has reports whether n is in the set.
+func (b Bits) Has(n int) bool { return n/8 < len(b) && b[n/8]&(1<<(n%8)) != 0 }
+
+// With returns a copy that has n.
+func (b Bits) With(n int) Bits {
+	b = slices.Concat(b, make(Bits, max(n/8+1-len(b), 0)))
+	b[n/8] |= 1 << (n % 8)
+	return b
+}
+
+// Count returns the size of the set.
+func (b Bits) Count() (count int) {
+	for _, each := range b {
+		count += bits.OnesCount8(each)
+	}
+	return count
+}

@@ -1,0 +1,168 @@
+package supervisor
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
+)
+
+type behavior struct {
+	env    *container.Env
+	bootID string
+	tasks  map[messages.TaskID]*task
+	// children has the nested tasks and the arrays' tasks, by what they belong to.
+	children map[messages.TaskID]map[*task]bool
+	counts   map[account]int
+	// lastDue keeps the queue in order of submission if the clock is set back.
+	lastDue time.Time
+	history history
+}
+
+type task struct {
+	ref      kit.Ref
+	latest   *Snapshot
+	commands int
+}
+
+func newBehavior(bootID string) *behavior {
+	return &behavior{
+		bootID: bootID, tasks: map[messages.TaskID]*task{}, children: map[messages.TaskID]map[*task]bool{},
+		counts: map[account]int{}, history: history{grown: make(chan struct{})},
+	}
+}
+
+func (b *behavior) Receive(self kit.Self, message any) {
+	switch m := message.(type) {
+	case resume:
+		b.env = m.env
+		for _, record := range m.records {
+			b.resume(self, record)
+		}
+	case submit:
+		b.submit(self, m)
+	case tell:
+		if t := b.tasks[m.attempt.Task]; t != nil {
+			t.send(container.Command{Event: m.event(t.latest.Record), Attempt: m.attempt.Number})
+		}
+	case request:
+		b.request(self, m)
+	case stopChildren:
+		var stopping []*Snapshot
+		for child := range b.children[m.task] {
+			child.send(container.Command{Event: m.stop})
+			stopping = append(stopping, child.latest)
+		}
+		m.reply.Send(stopping, nil)
+	case container.Status:
+		b.update(self, m)
+	case look:
+		m.reply.Send(cmp.Or(b.tasks[m.task], &task{}).latest, nil)
+	case list:
+		all := make([]*Snapshot, 0, len(b.tasks))
+		for _, t := range b.tasks {
+			all = append(all, t.latest)
+		}
+		m.reply.Send(all, nil)
+	case recall:
+		m.reply.Send(b.history.since(m.seen))
+	}
+}
+
+func (b *behavior) submit(self kit.Self, m submit) {
+	if err := b.refusal(m.record); err != nil || b.tasks[m.record.ID] != nil {
+		m.reply.Send(struct{}{}, err)
+		return
+	}
+	m.record.CreatedAt = time.Now().Round(0)
+	facts := &m.record.Facts
+	facts.BootID, facts.Attempt.Number = b.bootID, 1
+	if facts.Attempt.Due.IsZero() {
+		b.lastDue = latest(m.record.CreatedAt, b.lastDue.Add(time.Nanosecond))
+		facts.Attempt.Due = b.lastDue
+	}
+	b.spawn(self, m.record, container.Command{Event: lifecycle.Submitted{}, Reply: m.reply})
+}
+
+func (b *behavior) request(self kit.Self, m request) {
+	if b.tasks[m.record.ID] == nil {
+		if m.record.Facts.Final() == nil {
+			// The record is from before the end, and would bring the task back to life.
+			m.Reply.Send(struct{}{}, fmt.Errorf("task %s has just ended", m.record.ID))
+			return
+		}
+		b.resume(self, m.record)
+	}
+	b.tasks[m.record.ID].send(m.Command)
+}
+
+func (b *behavior) resume(self kit.Self, record store.Record) {
+	if record.Facts.Attempt.Number == 1 {
+		b.lastDue = latest(b.lastDue, record.Facts.Attempt.Due)
+	}
+	b.spawn(self, record, container.Command{Event: lifecycle.Resumed{BootID: b.bootID, At: time.Now()}})
+}
+
+func (b *behavior) spawn(self kit.Self, record store.Record, first container.Command) {
+	// The actor will take the same step, but the task can be asked about before it has.
+	state, _ := lifecycle.Step(lifecycle.State{Facts: record.Facts}, first.Event)
+	t := &task{
+		ref:    self.Spawn(container.New(b.env, self.Ref, record)),
+		latest: &Snapshot{Record: record, State: state, changed: make(chan struct{})},
+	}
+	t.latest.Record.Facts = state.Facts
+	b.tasks[record.ID] = t
+	b.counts[accountOf(record)]++
+	if owner := ownerOf(record); owner != "" {
+		if b.children[owner] == nil {
+			b.children[owner] = map[*task]bool{}
+		}
+		b.children[owner][t] = true
+	}
+	t.send(first)
+}
+
+func (b *behavior) update(self kit.Self, status container.Status) {
+	t := b.tasks[status.Record.ID]
+	if t == nil || !t.ref.Is(status.From) {
+		return // The last word of an actor that was dismissed.
+	}
+	previous := t.latest
+	t.latest = &Snapshot{Record: status.Record, State: status.State, changed: make(chan struct{})}
+	previous.next = t.latest
+	close(previous.changed)
+	b.history.note(previous, t.latest)
+	if status.Idle && status.Commands == t.commands {
+		b.retire(self, t)
+	}
+}
+
+func (b *behavior) retire(self kit.Self, t *task) {
+	record := t.latest.Record
+	self.Dismiss(t.ref)
+	delete(b.tasks, record.ID)
+	b.counts[accountOf(record)]--
+	owner := ownerOf(record)
+	if delete(b.children[owner], t); len(b.children[owner]) == 0 {
+		delete(b.children, owner)
+	}
+}
+
+func (t *task) send(command container.Command) {
+	t.commands++
+	t.ref.Tell(command)
+}
+
+func ownerOf(record store.Record) messages.TaskID { return cmp.Or(record.Parent().Task, record.Array) }
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

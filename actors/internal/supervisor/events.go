@@ -1,0 +1,97 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/lifecycle"
+)
+
+// keptEvents is how far a reader may fall behind.
+const keptEvents = 4096
+
+// ErrBehind ends the events of a reader that is too slow.
+var ErrBehind = errors.New("events came faster than they were read, and some were lost; read them again from now")
+
+// An Event is a change that users can see.
+type Event struct {
+	At time.Time
+	// Type is the task's new state, or "updated" or "removed".
+	Type string
+	Task *Snapshot
+}
+
+type (
+	recall struct {
+		// seen counts the events that the reader has had. Negative is all so far.
+		seen  int
+		reply kit.Reply[page]
+	}
+	page struct {
+		events []Event
+		seen   int
+		grown  <-chan struct{}
+	}
+)
+
+// Events calls listening once, and then emit with each event from that moment on.
+func (s Supervisor) Events(ctx context.Context, listening func() error, emit func(Event) error) error {
+	for seen := -1; ; {
+		next, err := kit.Ask(ctx, s.ref, func(reply kit.Reply[page]) any { return recall{seen, reply} })
+		if err == nil && seen < 0 {
+			err = listening()
+		}
+		for i := 0; i < len(next.events) && err == nil; i++ {
+			err = emit(next.events[i])
+		}
+		if err != nil {
+			return err
+		}
+		seen = next.seen
+		select {
+		case <-next.grown:
+		case <-ctx.Done():
+		case <-s.ref.Stopped():
+		}
+	}
+}
+
+type history struct {
+	events []Event
+	count  int
+	grown  chan struct{}
+}
+
+func (h *history) note(before, after *Snapshot) {
+	was, is := before.State, after.State
+	kind := is.Status()
+	switch {
+	case is.Phase == lifecycle.Admitting, is.Phase == lifecycle.Gone && (was.Phase == lifecycle.Admitting || was.Phase == lifecycle.Gone):
+		return
+	case is.Phase == lifecycle.Gone:
+		kind = "removed"
+	case was.Phase == lifecycle.Admitting || was.Status() != kind:
+	case was.TimeLimit != is.TimeLimit, was.Phase == lifecycle.Returning && is.Phase == lifecycle.Running && is.ResizeFailure == "":
+		kind = "updated"
+	default:
+		return
+	}
+	// The copy leaves the chain behind, which would keep all the task's later snapshots.
+	h.events = append(h.events[max(len(h.events)+1-keptEvents, 0):], Event{time.Now(), kind, &Snapshot{Record: after.Record, State: is}})
+	h.count++
+	close(h.grown)
+	h.grown = make(chan struct{})
+}
+
+func (h *history) since(seen int) (page, error) {
+	next := page{seen: h.count, grown: h.grown}
+	if missed := h.count - seen; seen >= 0 && missed > len(h.events) {
+		return next, ErrBehind
+	} else if seen >= 0 {
+		next.events = slices.Clone(h.events[len(h.events)-missed:])
+	}
+	return next, nil
+}

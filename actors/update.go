@@ -1,0 +1,97 @@
+package actors
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// Update resizes a running task, changes a task's time limit, or both. A resize
+// that fails changes nothing.
+func (n *Node) Update(ctx context.Context, caller messages.Identity, request *berthv1.UpdateTaskRequest) (*berthv1.Task, error) {
+	c, snapshot, err := n.findContainer(ctx, caller, request.GetTask(), "update")
+	if err != nil {
+		return nil, err
+	}
+	record := snapshot.Record
+	var changes []lifecycle.Event
+	if request.Gpus != nil || request.Cpus != nil || request.MemoryBytes != nil {
+		resize, err := newSize(record, request)
+		if err != nil {
+			return nil, Invalid.wrap(err)
+		}
+		changes = append(changes, resize)
+	}
+	if request.GetTimeLimit() != nil {
+		retime, err := n.newTimeLimit(record, request)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, retime)
+	}
+	if len(changes) == 0 {
+		return nil, Invalid.wrap(errors.New("there is nothing to update; give --gpus, --cpus, --memory or --time-limit"))
+	}
+	for _, change := range changes {
+		if err := c.supervisor.Request(ctx, record, change); err != nil {
+			return nil, NotNow.wrap(err)
+		}
+	}
+	return n.Task(ctx, caller, string(record.ID))
+}
+
+func newSize(record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle.Resize, error) {
+	size := lifecycle.Resize{CPUs: request.Cpus, MemoryBytes: request.MemoryBytes}
+	err := cmp.Or(
+		checkGPUs(&berthv1.GpuRequest{Count: request.GetGpus()}),
+		checkLimits(&berthv1.TaskSpec{Cpus: request.GetCpus(), MemoryBytes: request.GetMemoryBytes()}),
+	)
+	switch {
+	case err != nil:
+	case request.Cpus != nil && request.GetCpus() == 0, request.MemoryBytes != nil && request.GetMemoryBytes() == 0:
+		err = errors.New("the engine can change a running task's limit, but can't take it away; give a large one")
+	case request.Gpus == nil:
+	case len(record.Ancestors) > 0:
+		err = fmt.Errorf("a nested task has no GPUs of its own; update %s, which it is nested in", record.Ancestors[0].Task)
+	case record.Spec.GetGpus().GetShare() > 0:
+		err = errors.New("a task that shares a GPU can't change its GPUs; run it again with --gpus")
+	default:
+		size.GPUs = new(int(request.GetGpus()))
+	}
+	return size, err
+}
+
+func (n *Node) newTimeLimit(record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle.Retime, error) {
+	spec, limit := record.Current(), request.GetTimeLimit().AsDuration()
+	if limit <= 0 {
+		return lifecycle.Retime{}, Invalid.wrap(errors.New("a time limit must be above 0; give the new whole limit, such as 12h"))
+	}
+	if ran := time.Since(record.Facts.Attempt.Progress.StartedAt); record.Facts.Runs() && limit <= ran {
+		return lifecycle.Retime{}, Invalid.wrap(fmt.Errorf("the task has run for %s already; give the new whole limit, not an addition", ran.Round(time.Second)))
+	}
+	spec.TimeLimit = request.GetTimeLimit()
+	err := Invalid.wrap(checkSpec(&berthv1.TaskSpec{Image: spec.GetImage(), TimeLimit: spec.GetTimeLimit()}))
+	return lifecycle.Retime{Limit: limit}, cmp.Or(err, n.governance.limitTime(spec))
+}
+
+// Retry runs again the indexes of an ended array that did not succeed.
+func (n *Node) Retry(ctx context.Context, caller messages.Identity, reference string) (*berthv1.Task, error) {
+	c, snapshot, err := n.findOwn(ctx, caller, reference, "retry")
+	if err != nil {
+		return nil, err
+	}
+	if snapshot.State.Tally == nil {
+		return nil, Invalid.wrap(fmt.Errorf("task %s is not an array; run it again, or give it a --restart policy", reference))
+	}
+	if err := c.supervisor.Request(ctx, snapshot.Record, lifecycle.Retry{At: time.Now()}); err != nil {
+		return nil, NotNow.wrap(err)
+	}
+	return n.Task(ctx, caller, string(snapshot.Record.ID))
+}
