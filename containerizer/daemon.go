@@ -14,10 +14,12 @@ import (
 	"github.com/berth/berth/actors"
 	"github.com/berth/berth/containerizer/internal/api"
 	"github.com/berth/berth/containerizer/internal/telemetry"
+	"github.com/berth/berth/containerizer/internal/web"
 	"github.com/berth/berth/executor"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 // Run serves until ctx ends. Tasks go on after it returns, and the next Run on
@@ -94,9 +96,19 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 	}
 	d.opened = append(d.opened, exporter)
 
+	metrics, err := telemetry.NewMetrics(d.Version)
+	if err != nil {
+		return nil, err
+	}
+	d.opened = append(d.opened, metrics)
+
 	parts := actors.Config{
-		WorkDir: d.WorkDir, Instance: instance, Declared: declared, DefaultRole: d.DefaultRole,
-		KeepFor: d.KeepFor, KeepCount: d.KeepCount, Export: exporter.Export, Logger: d.Logger,
+		WorkDir: d.WorkDir, Instance: instance, Declared: declared, DefaultRole: d.DefaultRole, RolesFile: d.RolesFile,
+		KeepFor: d.KeepFor, KeepCount: d.KeepCount, Logger: d.Logger,
+		Export: func(trace messages.Trace, span *berthv1.Span) {
+			exporter.Export(trace, span)
+			metrics.Span(span)
+		},
 	}
 	if err := d.openDrivers(ctx, &parts); err != nil {
 		return nil, err
@@ -107,8 +119,18 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 	}
 	d.opened = append(d.opened, node)
 
-	engine := parts.Executor.Engine()
-	server, err := api.Listen(d.Socket, engine.SocketPath, api.Service{Node: node, Version: d.Version, Instance: instance}, d.Logger)
+	metrics.Watch(node, parts.Isolator)
+	if d.HTTP != "" {
+		page, err := web.Listen(web.Config{
+			Addr: d.HTTP, JaegerURL: d.JaegerURL, Version: d.Version, Node: node, Metrics: metrics.Handler(), Logger: d.Logger,
+		})
+		if err != nil {
+			return nil, err
+		}
+		d.opened = append(d.opened, page)
+	}
+	access := api.Access{EngineSocket: parts.Executor.Engine().SocketPath, SocketGroup: d.SocketGroup, AdminGroup: d.AdminGroup}
+	server, err := api.Listen(d.Socket, access, api.Service{Node: node, Images: parts.Executor, Version: d.Version, Instance: instance}, d.Logger)
 	if err != nil {
 		return nil, err
 	}

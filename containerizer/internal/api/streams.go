@@ -1,0 +1,111 @@
+package api
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// listBatch keeps a message under gRPC's usual 4 MiB, even of the largest tasks.
+const listBatch = 12
+
+func (h handler) ListTasks(ctx context.Context, request *berthv1.ListTasksRequest, stream *connect.ServerStream[berthv1.ListTasksResponse]) error {
+	tasks, err := h.Node.Tasks(ctx, callerOf(ctx), request.GetAll(), request.GetArray())
+	if err != nil {
+		return coded(ctx, err)
+	}
+	for batch := range slices.Chunk(tasks, listBatch) {
+		if err := stream.Send(&berthv1.ListTasksResponse{Tasks: batch}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h handler) WatchTask(ctx context.Context, request *berthv1.WatchTaskRequest, stream *connect.ServerStream[berthv1.WatchTaskResponse]) error {
+	return coded(ctx, h.Node.Watch(ctx, callerOf(ctx), request.GetTask(), func(task *berthv1.Task) error {
+		return stream.Send(&berthv1.WatchTaskResponse{Task: task})
+	}))
+}
+
+func (h handler) WatchEvents(ctx context.Context, _ *berthv1.WatchEventsRequest, stream *connect.ServerStream[berthv1.WatchEventsResponse]) error {
+	return coded(ctx, h.Node.Events(ctx, callerOf(ctx), stream.Send))
+}
+
+func (h handler) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequest, stream *connect.ServerStream[berthv1.ReadLogsResponse]) error {
+	return coded(ctx, h.Node.Logs(ctx, callerOf(ctx), request, func(chunk messages.LogChunk) error {
+		return stream.Send(&berthv1.ReadLogsResponse{
+			Stream: chunk.Stream, Data: chunk.Data, Time: timestamppb.New(chunk.Time),
+			NextOffset: chunk.NextOffset, MissedBytes: chunk.Missed,
+		})
+	}))
+}
+
+func (h handler) SendInput(ctx context.Context, stream *connect.ClientStream[berthv1.SendInputRequest]) (*berthv1.SendInputResponse, error) {
+	receive := func() (*berthv1.SendInputRequest, error) {
+		if stream.Receive() {
+			return stream.Msg(), nil
+		}
+		if err := stream.Err(); err != nil {
+			return nil, err
+		}
+		return nil, io.EOF
+	}
+	first, err := receive()
+	if err == nil {
+		err = h.Node.Input(ctx, callerOf(ctx), first.GetTask(), inputs(first, receive))
+	}
+	return &berthv1.SendInputResponse{}, coded(ctx, err)
+}
+
+func (h handler) Exec(ctx context.Context, stream *connect.BidiStream[berthv1.ExecRequest, berthv1.ExecResponse]) error {
+	first, err := stream.Receive()
+	if err != nil {
+		return err
+	}
+	code, err := h.Node.Exec(ctx, callerOf(ctx), first, inputs(first, stream.Receive), func(name string, data []byte) error {
+		return stream.Send(&berthv1.ExecResponse{Stream: name, Data: data})
+	})
+	if err != nil {
+		return coded(ctx, err)
+	}
+	return stream.Send(&berthv1.ExecResponse{ExitCode: new(int32(code))})
+}
+
+// inputs gives the input of first, and then of each message that follows.
+func inputs[M interface{ GetInput() *berthv1.Input }](first M, receive func() (M, error)) func() (*berthv1.Input, error) {
+	pending := first.GetInput()
+	return func() (*berthv1.Input, error) {
+		for pending == nil {
+			message, err := receive()
+			if err != nil {
+				return nil, err
+			}
+			pending = message.GetInput()
+		}
+		input := pending
+		pending = nil
+		return input, nil
+	}
+}
+
+func (h handler) CopyOut(ctx context.Context, request *berthv1.CopyOutRequest, stream *connect.ServerStream[berthv1.CopyOutResponse]) error {
+	return coded(ctx, h.Node.CopyOut(ctx, callerOf(ctx), request.GetTask(), request.GetPath(), archiveStream{stream}))
+}
+
+type archiveStream struct {
+	*connect.ServerStream[berthv1.CopyOutResponse]
+}
+
+func (a archiveStream) Write(data []byte) (int, error) {
+	if err := a.Send(&berthv1.CopyOutResponse{Data: data}); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
