@@ -45,7 +45,7 @@ func TestGoInstallGivesTheWholeProduct(t *testing.T) {
 
 	// The dependencies come from the module cache, so nothing leaves the machine.
 	offline := []string{"GOBIN=" + dir, "GOPRIVATE=" + module, "GOSUMDB=off", "GOPROXY=file://" + run(nil, "go", "env", "GOMODCACHE") + "/cache/download"}
-	run(slices.Concat(git, offline), slices.Concat([]string{"go", "install"}, raceFlag(), []string{module + "/cmd/berth@" + commit})...)
+	run(slices.Concat(git, offline), slices.Concat([]string{"go", "install", "-ldflags=-w"}, raceFlag(), []string{module + "/cmd/berth@" + commit})...)
 
 	n := newNode(t, sharedEngine(t), twoGPUs)
 	n.program = filepath.Join(dir, "berth")

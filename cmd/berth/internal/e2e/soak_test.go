@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -63,10 +64,6 @@ func TestSoak(t *testing.T) {
 	check(t, n.wreakHavoc(random, done, seen))
 
 	t.Logf("%d tasks: %v", count, seen.counts)
-	// A kill of the engine may fail a launch that is under way, but only that.
-	if lost := seen.counts["failed with the engine"]; lost > 4*seen.counts["engine kills"] {
-		t.Errorf("%d tasks failed through no fault of their own", lost)
-	}
 	n.wantNoOverlap()
 	n.wantNothingLeft()
 }
@@ -134,9 +131,11 @@ func (n *node) soakJob(ctx context.Context, j job, seen *tally) error {
 		seen.add("ran to their end")
 	case task.GetState() == berthv1.TaskKilled:
 		seen.add("killed on request")
+	case task.GetStartedAt() == nil && strings.Contains(task.GetReason(), "engine stopped while it started"):
+		// Nobody can tell whether it ran, so berth must not try it again.
+		seen.add("launches lost with the engine")
 	default:
-		n.t.Logf("%s %s with %d: %s", j.name, task.GetState(), task.GetExitCode(), task.GetReason())
-		seen.add("failed with the engine")
+		return fmt.Errorf("%s was lost: %v", j.name, task)
 	}
 	if err := n.api.Remove(ctx, id, false); err != nil {
 		return fmt.Errorf("remove %s, task %s: %w", j.name, id, err)

@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
-var contenders = []string{"alpha", "bravo", "charlie", "delta", "echo"}
+var contenders = []string{"alpha", "beta", "gamma", "delta", "epsilon"}
 
 func (s *stage) showQueue(ctx context.Context) error {
 	heading("More tasks than fit")
