@@ -46,9 +46,9 @@ type Client struct {
 	rpc    berthv1.BerthServiceClient
 	socket string
 	onAway func()
-	// reached is set for good by the first connection, and away from a failed
-	// one to the next that succeeds.
-	reached, away atomic.Bool
+	// connections counts those made. It stands still while the daemon is away,
+	// so its value names an absence; announced is the last that onAway heard of.
+	connections, announced atomic.Uint64
 }
 
 // New checks the configuration. It does not connect.
@@ -78,8 +78,7 @@ func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.reached.Store(true)
-	c.away.Store(false)
+	c.connections.Add(1)
 	return conn, nil
 }
 

@@ -51,14 +51,16 @@ func (c *Client) promptly(ctx context.Context, call func(context.Context) error)
 
 // patiently repeats a call until a daemon answers it.
 func (c *Client) patiently(ctx context.Context, call func() error) error {
-	return c.explain(repeat(ctx, call, func(err error) bool {
-		if !c.reached.Load() {
-			return false
-		}
-		if undialed(err) && !c.away.Swap(true) && c.onAway != nil {
+	try := func() error {
+		before := c.connections.Load()
+		err := call()
+		if undialed(err) && c.connections.Load() == before && c.announced.Swap(before) != before && c.onAway != nil {
 			c.onAway()
 		}
-		return deferred(err) || disconnected(err)
+		return err
+	}
+	return c.explain(repeat(ctx, try, func(err error) bool {
+		return c.connections.Load() > 0 && (deferred(err) || disconnected(err))
 	}))
 }
 

@@ -26,10 +26,10 @@ const (
 	exitSignalled = 128
 )
 
-// An exitStatus ends a command that has already said all it has to say.
-type exitStatus int
+// An exitError ends a command that has already said all it has to say.
+type exitError int
 
-func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
+func (s exitError) Error() string { return "exit status " + strconv.Itoa(int(s)) }
 
 // An app is all that the commands know of their process.
 type app struct {
@@ -86,7 +86,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	addGroup(root, "The node", a.daemonCommand(), a.gpusCommand(), a.doctorCommand(), a.versionCommand())
 
 	cmd, err := root.ExecuteContextC(ctx)
-	var status exitStatus
+	var status exitError
 	switch {
 	case err == nil:
 		return 0

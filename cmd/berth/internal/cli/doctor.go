@@ -41,7 +41,7 @@ registry and no free GPU, and disturbs no daemon. It exits with 1 if a check fai
 			printErr = render.JSON(a.stdout, checks)
 		}
 		if printErr == nil && slices.ContainsFunc(checks, containerizer.Check.Failed) {
-			return exitStatus(exitFailure)
+			return exitError(exitFailure)
 		}
 		return printErr
 	})

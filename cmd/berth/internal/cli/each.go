@@ -42,7 +42,7 @@ func (a *app) each(args []string, do func(arg string) (output string, err error)
 		if r.err != nil && !said[r.err.Error()] {
 			said[r.err.Error()] = true
 			a.status.Notice(r.err.Error())
-			failure = exitStatus(exitFailure)
+			failure = exitError(exitFailure)
 		}
 	}
 	return failure

@@ -187,7 +187,7 @@ func (e *escort) leave(cause syscall.Signal) error {
 	default:
 		e.status.Notice(fmt.Sprintf("detached from task %s, which goes on: `berth logs -f %s` follows it", id, id))
 	}
-	return exitStatus(exitSignalled + cause)
+	return exitError(exitSignalled + cause)
 }
 
 func (e *escort) showProgress() {
@@ -238,5 +238,5 @@ func (e *escort) conclude() error {
 	case reason != "":
 		e.status.Notice(fmt.Sprintf("task %s: %s", task.GetId(), reason))
 	}
-	return exitStatus(task.GetExitCode())
+	return exitError(task.GetExitCode())
 }
