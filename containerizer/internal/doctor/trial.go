@@ -24,8 +24,8 @@ import (
 const (
 	probePath = "/" + ProbeName
 
-	trialLimit   = 2 * time.Minute
-	cleanUpLimit = 30 * time.Second
+	trialLimit   = 5 * time.Minute
+	cleanUpLimit = time.Minute
 )
 
 // A trial runs one container as the daemon would, with the same isolator and
