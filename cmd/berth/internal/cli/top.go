@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/berth/berth/cmd/berth/internal/top"
+	"github.com/berth/berth/containerizer/client"
+)
+
+func (a *app) topCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "top",
+		Short: "Watch the GPUs, the tasks and the queue, with keys for logs and stop",
+		Long: `Watch the GPUs, the tasks and the queue.
+
+The arrow keys select a task, l follows its logs, s stops it after a question,
+and q quits. You can read and stop only what "berth logs" and "berth stop" let you.`,
+		SuggestFor: []string{"stats", "watch", "status"},
+		Args:       noArguments,
+		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+			screen, isFile := a.stdout.(*os.File)
+			if kind, _ := a.lookupEnv("TERM"); !isFile || !term.IsTerminal(int(screen.Fd())) || kind == "dumb" {
+				return errors.New("berth top needs a terminal; `berth gpus` and `berth ps` print the same as text")
+			}
+			return top.Run(ctx, daemon, screen)
+		}),
+	}
+}

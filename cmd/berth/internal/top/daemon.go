@@ -1,0 +1,91 @@
+package top
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// maxLookups is how many holders that `berth ps` leaves out are asked for by id.
+const maxLookups = 64
+
+// A machine is the node at one moment.
+type machine struct {
+	at      time.Time
+	gpus    []*berthv1.Gpu
+	problem string
+	// tasks are in the screen's order: the active ones, newest first, and then the queue.
+	tasks  []*berthv1.Task
+	active int
+}
+
+func survey(ctx context.Context, daemon *client.Client) (machine, error) {
+	listing, err := daemon.GPUs(ctx)
+	if err != nil {
+		return machine{}, err
+	}
+	tasks, err := daemon.Tasks(ctx, false)
+	if err != nil {
+		return machine{}, err
+	}
+	// An array's members hold GPUs, and are not listed.
+	for _, id := range unlistedHolders(listing.GetGpus(), tasks) {
+		if task, err := daemon.Task(ctx, id); err == nil && !task.Ended() {
+			tasks = append(tasks, task)
+		}
+	}
+	return arrange(listing, tasks, time.Now()), nil
+}
+
+func unlistedHolders(gpus []*berthv1.Gpu, tasks []*berthv1.Task) (ids []string) {
+	for _, gpu := range gpus {
+		for _, id := range gpu.GetTasks() {
+			if len(ids) < maxLookups && find(tasks, id) == nil && !slices.Contains(ids, id) {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
+}
+
+func find(tasks []*berthv1.Task, id string) *berthv1.Task {
+	if i := slices.IndexFunc(tasks, func(task *berthv1.Task) bool { return task.GetId() == id }); i >= 0 {
+		return tasks[i]
+	}
+	return nil
+}
+
+func arrange(listing *berthv1.ListGpusResponse, tasks []*berthv1.Task, now time.Time) machine {
+	var active, queued []*berthv1.Task
+	for _, task := range tasks {
+		if task.GetState() == berthv1.TaskQueued {
+			queued = append(queued, task)
+		} else {
+			active = append(active, task)
+		}
+	}
+	// A task with no place waits for something other than resources.
+	slices.SortStableFunc(queued, func(a, b *berthv1.Task) int {
+		return cmp.Compare(cmp.Or(a.GetQueuePosition(), math.MaxInt32), cmp.Or(b.GetQueuePosition(), math.MaxInt32))
+	})
+	return machine{at: now, gpus: listing.GetGpus(), problem: listing.GetProblem(), tasks: append(active, queued...), active: len(active)}
+}
+
+func stop(ctx context.Context, daemon *client.Client, task *berthv1.Task) noticed {
+	if _, err := daemon.Stop(ctx, task.GetId(), client.DefaultGrace); err != nil {
+		return noticed(err.Error())
+	}
+	return noticed("stopped " + label(task))
+}
+
+func follow(ctx context.Context, daemon *client.Client, task *berthv1.Task, write func([]byte)) error {
+	return daemon.Logs(ctx, task.GetId(), true, func(chunk *berthv1.ReadLogsResponse) error {
+		write(chunk.GetData())
+		return nil
+	})
+}
