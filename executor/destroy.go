@@ -85,19 +85,6 @@ func (r *Runtime) RemoveContainer(ctx context.Context, attempt messages.AttemptI
 // Forget deletes a task's log and sandbox, following no link.
 func (r *Runtime) Forget(_ context.Context, task messages.TaskID) error { return r.root.Remove(task) }
 
-// withContainer calls act if the attempt has a container.
-func (r *Runtime) withContainer(ctx context.Context, attempt messages.AttemptID, act func(engine.Container) error) error {
-	status, _ := r.root.Attempt(attempt).Status() // Without the id, the name serves.
-	container, err := r.engine.Find(ctx, attempt, status.Progress.DockerID)
-	if errors.Is(err, engine.ErrNotFound) || errors.Is(err, engine.ErrForeign) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return act(container)
-}
-
 // keepKilling kills the attempt's container whenever it runs, until stop.
 func (r *Runtime) keepKilling(ctx context.Context, attempt messages.AttemptID) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)

@@ -2,6 +2,8 @@ package executor
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/berth/berth/executor/internal/logs"
 	"github.com/berth/berth/messages"
@@ -24,4 +26,19 @@ func (r *Runtime) ReadLogs(ctx context.Context, task messages.TaskID, offset uin
 			NextOffset: frame.End(), Missed: missed,
 		})
 	})
+}
+
+// LogOffset is where ReadLogs begins so as to give at most the last tail lines,
+// if that is set, and nothing from before since, if that is not zero.
+func (r *Runtime) LogOffset(task messages.TaskID, tail *uint32, since time.Time) (uint64, error) {
+	dir := r.root.Task(task).Logs()
+	var byLines, byTime uint64
+	var linesErr, timeErr error
+	if tail != nil {
+		byLines, linesErr = logs.SeekLines(dir, int(*tail))
+	}
+	if !since.IsZero() {
+		byTime, timeErr = logs.SeekTime(dir, since)
+	}
+	return max(byLines, byTime), errors.Join(linesErr, timeErr)
 }

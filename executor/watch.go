@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/berth/berth/executor/internal/control"
@@ -53,7 +54,7 @@ type watcher struct {
 }
 
 func (w *watcher) tell(progress messages.Progress) {
-	if progress != w.last {
+	if !reflect.DeepEqual(progress, w.last) {
 		w.last = progress
 		w.report(progress)
 	}

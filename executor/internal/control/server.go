@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
+	"reflect"
 	"sync"
 	"time"
 
@@ -19,11 +20,15 @@ type Server struct {
 
 	release  func()
 	released chan struct{}
+
+	// feed is set once takesInput is closed.
+	feed       func(Input) error
+	takesInput chan struct{}
 }
 
 // Serve answers on listener for the rest of the process's life.
 func Serve(listener net.Listener, status rundir.Status) *Server {
-	s := &Server{status: status, changed: make(chan struct{}), released: make(chan struct{})}
+	s := &Server{status: status, changed: make(chan struct{}), released: make(chan struct{}), takesInput: make(chan struct{})}
 	s.release = sync.OnceFunc(func() { close(s.released) })
 	go func() {
 		for {
@@ -52,7 +57,7 @@ func (s *Server) Update(change func(*rundir.Status)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.status
-	if change(&s.status); s.status != before {
+	if change(&s.status); !reflect.DeepEqual(s.status, before) {
 		close(s.changed)
 		s.changed = make(chan struct{})
 	}
@@ -60,6 +65,12 @@ func (s *Server) Update(change func(*rundir.Status)) {
 
 // Released is closed when a client has called Conn.Release.
 func (s *Server) Released() <-chan struct{} { return s.released }
+
+// TakeInput has feed called for each Input, from now on and for those that wait.
+func (s *Server) TakeInput(feed func(Input) error) {
+	s.feed = feed
+	close(s.takesInput)
+}
 
 func (s *Server) snapshot() (rundir.Status, <-chan struct{}) {
 	s.mu.Lock()
@@ -69,28 +80,41 @@ func (s *Server) snapshot() (rundir.Status, <-chan struct{}) {
 
 func (s *Server) serve(conn net.Conn) {
 	defer conn.Close()
-	hungUp := make(chan struct{})
+	answers := make(chan *answer)
 	go func() {
-		defer close(hungUp)
-		for decoder := json.NewDecoder(conn); ; {
-			var r request
-			if decoder.Decode(&r) != nil {
-				return
-			}
-			if r.Release {
-				s.release()
-			}
-		}
+		defer close(answers)
+		s.obey(conn, answers)
 	}()
-	for encoder := json.NewEncoder(conn); ; {
+	var fed *answer
+	for encoder, open := json.NewEncoder(conn), true; open; {
 		status, changed := s.snapshot()
-		if encoder.Encode(status) != nil {
-			return
-		}
+		// If the client has gone, obey finds that out.
+		_ = encoder.Encode(report{Status: status, Fed: fed})
 		select {
 		case <-changed:
-		case <-hungUp:
+			fed = nil
+		case fed, open = <-answers:
+		}
+	}
+}
+
+// obey carries out a client's requests until it hangs up.
+func (s *Server) obey(conn net.Conn, answers chan<- *answer) {
+	for decoder := json.NewDecoder(conn); ; {
+		var r request
+		if decoder.Decode(&r) != nil {
 			return
+		}
+		if r.Release {
+			s.release()
+		}
+		if r.Input != nil {
+			<-s.takesInput
+			fed := new(answer)
+			if err := s.feed(*r.Input); err != nil {
+				fed.Error = err.Error()
+			}
+			answers <- fed
 		}
 	}
 }

@@ -29,6 +29,24 @@ type request struct {
 	Version int `json:"version"`
 	// Release lets an executor leave whose exit record did not reach the disk.
 	Release bool `json:"release,omitempty"`
+	// Input is the only request that is answered.
+	Input *Input `json:"input,omitempty"`
+}
+
+// An Input is a piece of the task's stdin.
+type Input struct {
+	Data []byte `json:"data,omitempty"`
+	End  bool   `json:"end,omitempty"`
+}
+
+// A report is a line from the executor: always its status, and at times an answer.
+type report struct {
+	rundir.Status
+	Fed *answer `json:"fed,omitempty"`
+}
+
+type answer struct {
+	Error string `json:"error,omitempty"`
 }
 
 // Bind makes the socket for a new executor. The last one must be dead.
@@ -95,6 +113,24 @@ func (c *Conn) Next() (status rundir.Status, ok bool) {
 func (c *Conn) Release() {
 	// A write fails only if the executor has left already.
 	_ = json.NewEncoder(c.conn).Encode(request{Version: rundir.Version, Release: true})
+}
+
+// Feed returns when the engine has taken the input, or with ErrNoExecutor if
+// the executor leaves first.
+func (c *Conn) Feed(input Input) error {
+	if json.NewEncoder(c.conn).Encode(request{Version: rundir.Version, Input: &input}) != nil {
+		return ErrNoExecutor
+	}
+	var r report
+	for r.Fed == nil {
+		if c.decoder.Decode(&r) != nil {
+			return ErrNoExecutor
+		}
+	}
+	if r.Fed.Error != "" {
+		return errors.New(r.Fed.Error)
+	}
+	return nil
 }
 
 // Close hangs up, which does nothing to the executor.

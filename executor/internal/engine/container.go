@@ -32,6 +32,14 @@ type Container struct {
 	// OOMKilled is set by any process's death at the memory limit, however long ago.
 	OOMKilled  bool
 	StopSignal string
+	// PID is the host's, of the first process.
+	PID int
+	// Health is empty without a health check.
+	Health string
+	Ports  []messages.PublishedPort
+	// MemoryLimit is 0 for none.
+	MemoryLimit int64
+	nanoCPUs    int64
 }
 
 // Find inspects an attempt's container: by id, since it can be renamed, or by
@@ -48,7 +56,7 @@ func (c *Client) Find(ctx context.Context, attempt messages.AttemptID, id string
 	if found.Config == nil || found.Config.Labels[instanceLabel] != c.instance {
 		return Container{}, ErrForeign
 	}
-	return Container{
+	result := Container{
 		ID:         found.ID,
 		Running:    found.State.Running,
 		Paused:     found.State.Paused,
@@ -58,7 +66,19 @@ func (c *Client) Find(ctx context.Context, attempt messages.AttemptID, id string
 		Error:      found.State.Error,
 		OOMKilled:  found.State.OOMKilled,
 		StopSignal: cmp.Or(found.Config.StopSignal, "SIGTERM"),
-	}, nil
+		PID:        found.State.Pid,
+		nanoCPUs:   found.HostConfig.NanoCPUs,
+	}
+	if limit := found.HostConfig.Memory; limit != noMemoryLimit {
+		result.MemoryLimit = limit
+	}
+	if health := found.State.Health; health != nil {
+		result.Health = health.Status
+	}
+	if network := found.NetworkSettings; network != nil {
+		result.Ports = published(network.Ports)
+	}
+	return result, nil
 }
 
 // parseTime gives the zero time for the engine's "never".

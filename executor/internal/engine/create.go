@@ -1,11 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,8 +28,8 @@ const (
 	sandboxPath = "/berth/sandbox"
 	// tokenPath must not exist on the host, or the engine would skip that
 	// device for a privileged container.
-	tokenPath = "/dev/berth"
-	shmSize   = 1 << 30
+	tokenPath      = "/dev/berth"
+	defaultShmSize = 1 << 30
 )
 
 // ErrNameInUse means that an earlier Create of the attempt got through.
@@ -44,15 +44,16 @@ type Plan struct {
 
 func containerName(attempt messages.AttemptID) string { return "berth-" + attempt.String() }
 
-// Create makes an attempt's container and returns its id.
-func (c *Client) Create(ctx context.Context, plan Plan) (id string, err error) {
+// Create makes an attempt's container and returns its id, and what the task's
+// user should be told about it.
+func (c *Client) Create(ctx context.Context, plan Plan) (id, notice string, err error) {
 	config, host := plan.config(c.instance), plan.hostConfig()
-	if c.canRaiseLimits(ctx) {
-		// NCCL and RDMA pin memory.
-		host.Ulimits = []*container.Ulimit{{Name: "memlock", Soft: -1, Hard: -1}}
+	var capped bool
+	if host.Ulimits, capped = plan.ulimits(c.canRaiseLimits(ctx)); capped {
+		notice = "--ulimit memlock=-1 gives the Docker engine's own limit, which it cannot lift without CAP_SYS_RESOURCE"
 	}
 	if err := plan.makeBindSources(); err != nil {
-		return "", err
+		return "", "", err
 	}
 	err = c.call(ctx, func(api *client.Client) error {
 		if err := plan.makeDriverVolumes(ctx, api); err != nil {
@@ -64,13 +65,16 @@ func (c *Client) Create(ctx context.Context, plan Plan) (id string, err error) {
 		}
 		return err
 	})
-	return id, err
+	return id, notice, err
 }
 
 // makeBindSources makes the missing folders, as `docker run -v` does.
 func (p Plan) makeBindSources() error {
 	for _, m := range p.Spec.GetMounts() {
-		if _, err := os.Stat(m.GetSource()); filepath.IsAbs(m.GetSource()) && err != nil {
+		if m.GetType() != "" || !filepath.IsAbs(m.GetSource()) {
+			continue
+		}
+		if _, err := os.Stat(m.GetSource()); err != nil {
 			if err := os.MkdirAll(m.GetSource(), 0o755); err != nil {
 				return fmt.Errorf("make the folder to mount at %s: %w", m.GetTarget(), err)
 			}
@@ -96,17 +100,26 @@ func (p Plan) makeDriverVolumes(ctx context.Context, api *client.Client) error {
 }
 
 func (p Plan) config(instance string) *container.Config {
+	labels := map[string]string{}
+	maps.Copy(labels, p.Spec.GetLabels())
+	labels[instanceLabel], labels[attemptLabel] = instance, p.Attempt.String()
 	return &container.Config{
 		Image:        p.ImageID,
+		Entrypoint:   p.entrypoint(),
 		Cmd:          p.Spec.GetCommand(),
 		Env:          p.env(),
+		User:         p.Spec.GetUser(),
 		WorkingDir:   p.Spec.GetWorkingDir(),
-		Labels:       map[string]string{instanceLabel: instance, attemptLabel: p.Attempt.String()},
+		Labels:       labels,
+		ExposedPorts: p.exposedPorts(),
+		Healthcheck:  p.healthCheck(),
+		StopTimeout:  p.stopTimeout(),
 		AttachStdout: true,
 		AttachStderr: true,
-		// Nothing reads an image's health check, and its events would push out
-		// those that History needs.
-		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+		Tty:          p.Spec.GetTty(),
+		OpenStdin:    p.Spec.GetStdin(),
+		// The only way to end a pipe: the engine closes it with its first connection.
+		StdinOnce: p.Spec.GetStdin() && !p.Spec.GetTty(),
 	}
 }
 
@@ -131,12 +144,18 @@ func (p Plan) env() []string {
 
 func (p Plan) hostConfig() *container.HostConfig {
 	return &container.HostConfig{
-		Init:        new(true),
-		ShmSize:     shmSize,
-		NetworkMode: container.NetworkMode(p.Spec.GetNetwork()),
-		Privileged:  p.Spec.GetPrivileged(),
-		Mounts:      p.mounts(),
-		Resources:   p.resources(),
+		Init:            new(p.Spec.Init == nil || p.Spec.GetInit()),
+		IpcMode:         container.IpcMode(cmp.Or(p.Spec.GetIpc(), "private")),
+		ShmSize:         cmp.Or(p.Spec.GetShmBytes(), defaultShmSize),
+		NetworkMode:     p.network(),
+		PortBindings:    p.portBindings(),
+		PublishAllPorts: p.Spec.GetPublishAll(),
+		GroupAdd:        p.Spec.GetGroupAdd(),
+		CapAdd:          p.Spec.GetCapAdd(),
+		Tmpfs:           p.tmpfs(),
+		Privileged:      p.Spec.GetPrivileged(),
+		Mounts:          p.mounts(),
+		Resources:       p.resources(),
 		LogConfig: container.LogConfig{
 			Type:   "local",
 			Config: map[string]string{"max-size": strconv.Itoa(logFileSize), "max-file": "2", "compress": "false"},
@@ -147,11 +166,9 @@ func (p Plan) hostConfig() *container.HostConfig {
 func (p Plan) mounts() []mount.Mount {
 	mounts := []mount.Mount{{Type: mount.TypeBind, Source: p.Sandbox, Target: sandboxPath}}
 	for _, m := range p.Spec.GetMounts() {
-		kind := mount.TypeVolume
-		if filepath.IsAbs(m.GetSource()) {
-			kind = mount.TypeBind
+		if kind := mountType(m); kind != mount.TypeTmpfs {
+			mounts = append(mounts, mount.Mount{Type: kind, Source: m.GetSource(), Target: m.GetTarget(), ReadOnly: m.GetReadOnly()})
 		}
-		mounts = append(mounts, mount.Mount{Type: kind, Source: m.GetSource(), Target: m.GetTarget(), ReadOnly: m.GetReadOnly()})
 	}
 	for _, m := range p.Equipment.DriverMounts {
 		driver := mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: true}
@@ -165,13 +182,10 @@ func (p Plan) mounts() []mount.Mount {
 }
 
 func (p Plan) resources() container.Resources {
-	resources := container.Resources{
-		CgroupParent:      p.Equipment.CgroupParent,
-		NanoCPUs:          int64(math.Round(p.Spec.GetCpus() * 1e9)),
-		Memory:            p.Spec.GetMemoryBytes(),
-		MemorySwap:        p.Spec.GetMemoryBytes(), // The sum of memory and swap.
-		DeviceCgroupRules: p.Equipment.DeviceRules,
-	}
+	resources := limits(p.Spec.GetCpus(), p.Spec.GetMemoryBytes())
+	resources.CgroupParent = p.Equipment.CgroupParent
+	resources.DeviceCgroupRules = p.Equipment.DeviceRules
+	resources.Devices = p.devices()
 	for _, d := range append([]messages.Device{{HostPath: p.Token, Path: tokenPath}}, p.Equipment.Devices...) {
 		resources.Devices = append(resources.Devices, container.DeviceMapping{PathOnHost: d.HostPath, PathInContainer: d.Path, CgroupPermissions: "rwm"})
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/events"
@@ -28,16 +30,33 @@ type History struct {
 
 // History asks for a container's past events. It may have been removed.
 func (c *Client) History(ctx context.Context, id string) (history History, err error) {
-	err = c.call(ctx, func(api *client.Client) error {
-		past, errs := api.Events(ctx, events.ListOptions{
+	err = c.events(ctx, id, time.Now().Format(time.RFC3339Nano), history.add)
+	return history, err
+}
+
+// Witness is History that goes on until ctx ends or the engine goes away. It
+// calls healthChanged at each new verdict of the container's health check.
+func (c *Client) Witness(ctx context.Context, id string, healthChanged func()) (history History) {
+	_ = c.events(ctx, id, "", func(event events.Message) { // It has no other way to end.
+		history.add(event)
+		if strings.HasPrefix(string(event.Action), string(events.ActionHealthStatus)) {
+			healthChanged()
+		}
+	})
+	return history
+}
+
+func (c *Client) events(ctx context.Context, id, until string, handle func(events.Message)) error {
+	return c.call(ctx, func(api *client.Client) error {
+		received, errs := api.Events(ctx, events.ListOptions{
 			Since:   "1",
-			Until:   time.Now().Format(time.RFC3339Nano),
+			Until:   until,
 			Filters: filters.NewArgs(filters.Arg("type", "container"), filters.Arg("container", id)),
 		})
 		for {
 			select {
-			case event := <-past:
-				history.add(event)
+			case event := <-received:
+				handle(event)
 			case err := <-errs:
 				if errors.Is(err, io.EOF) && !client.IsErrConnectionFailed(err) {
 					return nil
@@ -46,7 +65,26 @@ func (c *Client) History(ctx context.Context, id string) (history History, err e
 			}
 		}
 	})
-	return history, err
+}
+
+// Merge adds what another account of the same container holds.
+func (h *History) Merge(other History) {
+	h.Created = h.Created || other.Created
+	if other.Died && !h.Died {
+		h.Died, h.ExitCode = true, other.ExitCode
+	}
+	for _, signal := range other.Signals {
+		h.addSignal(signal)
+	}
+	if other.LastOOM.After(h.LastOOM) {
+		h.LastOOM = other.LastOOM
+	}
+}
+
+func (h *History) addSignal(signal int) {
+	if !slices.Contains(h.Signals, signal) {
+		h.Signals = append(h.Signals, signal)
+	}
 }
 
 func (h *History) add(event events.Message) {
@@ -60,7 +98,7 @@ func (h *History) add(event events.Message) {
 	case event.Action == events.ActionOOM:
 		h.LastOOM = time.Unix(0, event.TimeNano)
 	case event.Action == events.ActionKill:
-		h.Signals = append(h.Signals, number("signal"))
+		h.addSignal(number("signal"))
 	case event.Action == events.ActionDie && !h.Died:
 		h.Died, h.ExitCode = true, number("exitCode")
 	}

@@ -97,13 +97,21 @@ func (c *Client) tryTail(ctx context.Context, id string, count int, giveUp func(
 func (c *Client) readTail(ctx context.Context, id string, count int, handle func(Output) error) error {
 	options := container.LogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Tail: strconv.Itoa(count)}
 	return c.callContainer(ctx, func(api *client.Client) error {
+		found, err := api.ContainerInspect(ctx, id)
+		if err != nil {
+			return err
+		}
+		splitLog := split
+		if found.Config.Tty {
+			splitLog = splitTerminalLog
+		}
 		body, err := api.ContainerLogs(ctx, id, options)
 		if err != nil {
 			return err
 		}
 		defer body.Close()
 		longLine := map[logs.Stream]time.Time{}
-		return split(body, func(stream logs.Stream, message []byte) error {
+		return splitLog(body, func(stream logs.Stream, message []byte) error {
 			stamp, data, _ := bytes.Cut(message, []byte(" "))
 			at := parseTime(string(stamp))
 			if at.IsZero() {

@@ -23,6 +23,7 @@ type Output struct {
 // it was made. The task blocks if Copy is not called.
 type Attachment struct {
 	reader   io.Reader
+	terminal bool
 	classify func(error) error
 	// Close ends Copy.
 	Close func()
@@ -30,7 +31,7 @@ type Attachment struct {
 
 // Attach makes an Attachment that lasts at most as long as ctx. One made to a
 // container that has already stopped never ends.
-func (c *Client) Attach(ctx context.Context, id string) (*Attachment, error) {
+func (c *Client) Attach(ctx context.Context, id string, terminal bool) (*Attachment, error) {
 	api, hangUp, err := c.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -40,17 +41,26 @@ func (c *Client) Attach(ctx context.Context, id string) (*Attachment, error) {
 		hangUp()
 		return nil, c.classify(ctx, err)
 	}
+	return c.attachment(ctx, attached.Reader, terminal, hangUp), nil
+}
+
+func (c *Client) attachment(ctx context.Context, reader io.Reader, terminal bool, hangUp func()) *Attachment {
 	classify := func(err error) error { return c.classify(ctx, err) }
-	return &Attachment{reader: attached.Reader, classify: classify, Close: hangUp}, nil
+	return &Attachment{reader: reader, terminal: terminal, classify: classify, Close: hangUp}
 }
 
 // Copy returns nil when the engine hangs up: because the container has stopped,
 // or because the engine has.
 func (a *Attachment) Copy(deliver func(Output)) error {
-	return a.classify(split(a.reader, func(stream logs.Stream, data []byte) error {
+	handle := func(stream logs.Stream, data []byte) error {
 		deliver(Output{Stream: stream, Time: time.Now(), Data: data})
 		return nil
-	}))
+	}
+	if a.terminal { // It has one stream, which comes bare.
+		_, err := io.Copy(streamWriter{logs.Stdout, handle}, a.reader)
+		return a.classify(err)
+	}
+	return a.classify(split(a.reader, handle))
 }
 
 // split calls handle once for each message of a multiplexed stream.

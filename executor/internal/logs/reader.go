@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// A follower looks for more output at these intervals, slower as the task is quieter.
+// A follower is woken by each write. In case it is not, it also looks at these
+// intervals, slower as the task is quieter.
 const (
 	minPoll = 5 * time.Millisecond
 	maxPoll = 200 * time.Millisecond
@@ -30,6 +31,8 @@ func Read(ctx context.Context, dir string, offset uint64, emit Emit) error {
 func Follow(ctx context.Context, dir string, offset uint64, until <-chan struct{}, emit Emit) error {
 	r := reader{dir: dir, offset: offset}
 	defer r.close()
+	var written chan struct{}
+	defer func() { bell.leave(dir, written) }()
 	for pause, last := minPoll, false; ; pause = min(2*pause, maxPoll) {
 		before := r.offset
 		if err := r.drain(ctx, emit); err != nil || last {
@@ -38,13 +41,28 @@ func Follow(ctx context.Context, dir string, offset uint64, until <-chan struct{
 		if r.offset != before {
 			pause = minPoll
 		}
+		if written == nil && !isClosed(until) {
+			if written = bell.listen(dir); written != nil {
+				continue // It did not ring for what came just before.
+			}
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-until:
 			last = true
+		case <-written:
 		case <-time.After(pause):
 		}
+	}
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
 	}
 }
 

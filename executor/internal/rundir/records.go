@@ -29,11 +29,13 @@ type Launch struct {
 	Instance   string `json:"instance"`
 	DockerHost string `json:"dockerHost"`
 	// Boot is the boot in which Equipment's cgroup was made.
-	Boot        string             `json:"boot"`
-	Spec        Spec               `json:"spec"`
-	ImageID     string             `json:"imageId"`
-	Equipment   messages.Equipment `json:"equipment"`
-	TraceParent string             `json:"traceParent,omitempty"`
+	Boot           string             `json:"boot"`
+	Spec           Spec               `json:"spec"`
+	ImageID        string             `json:"imageId"`
+	Equipment      messages.Equipment `json:"equipment"`
+	TraceParent    string             `json:"traceParent,omitempty"`
+	Owner          *messages.Identity `json:"owner,omitempty"`
+	ParentDockerID string             `json:"parentDockerId,omitempty"`
 }
 
 // Spec stores a TaskSpec in protobuf's JSON form.
@@ -54,6 +56,9 @@ type Status struct {
 	Progress messages.Progress `json:"progress"`
 	// MayHaveRun is on disk before the engine is asked to start the container.
 	MayHaveRun bool `json:"mayHaveRun,omitempty"`
+	// StdinPiped means that an executor has connected to a stdin that is a pipe,
+	// which ends with that connection.
+	StdinPiped bool `json:"stdinPiped,omitempty"`
 	// Exit is the exit record. The log is complete once it is set.
 	Exit *messages.Exit `json:"exit,omitempty"`
 }

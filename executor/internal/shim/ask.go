@@ -41,5 +41,6 @@ func (s *shim) history(ctx context.Context, id string) (history engine.History, 
 		history, err = s.engine.History(ctx, id)
 		return err
 	})
+	history.Merge(s.witnessed)
 	return history, err
 }

@@ -90,7 +90,7 @@ func (s *shim) vanished(ctx context.Context) (*messages.Exit, error) {
 	if !witnessed && progress.StartedAt.IsZero() {
 		return notStarted(cause), nil
 	}
-	s.recordStart(time.Now())
+	s.recordStart(engine.Container{StartedAt: time.Now()})
 	if err := s.output.complete(ctx, progress.DockerID); err != nil {
 		return nil, err
 	}

@@ -36,9 +36,9 @@ func (s *shim) forbidden() *messages.Exit {
 }
 
 func (s *shim) createAndStart(ctx context.Context) (*messages.Exit, error) {
-	var id string
+	var id, notice string
 	create, err := s.timed(ctx, func(ctx context.Context) (err error) {
-		id, err = s.engine.Create(ctx, s.plan)
+		id, notice, err = s.engine.Create(ctx, s.plan)
 		return err
 	})
 	if errors.Is(err, engine.ErrUnreachable) || errors.Is(err, engine.ErrNameInUse) {
@@ -47,6 +47,9 @@ func (s *shim) createAndStart(ctx context.Context) (*messages.Exit, error) {
 	s.server.Update(func(status *rundir.Status) { status.Progress.Create = create })
 	if err != nil {
 		return notStarted("cannot create the container: " + err.Error()), nil
+	}
+	if notice != "" {
+		s.output.log.Noticef("%s", notice)
 	}
 	if err := s.ask(ctx, changeTimeout, func(ctx context.Context) error { return s.output.attach(ctx, id) }); err != nil {
 		return nil, err

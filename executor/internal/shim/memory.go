@@ -24,7 +24,7 @@ const (
 // outOfMemory reports whether the memory limit ended the task. The kernel may
 // have killed one of its children long before, which proves nothing.
 func (s *shim) outOfMemory(ctx context.Context, exit *messages.Exit, container engine.Container, history engine.History) (bool, error) {
-	limit := s.plan.Spec.GetMemoryBytes()
+	limit := container.MemoryLimit
 	if limit == 0 || exit.Code != codeKilled || slices.Contains(history.Signals, int(syscall.SIGKILL)) {
 		return false, nil
 	}
@@ -64,7 +64,7 @@ type memoryWatch struct {
 
 func watchMemory(launch rundir.Launch) *memoryWatch {
 	w := &memoryWatch{path: launch.Equipment.MemoryEvents}
-	if w.path != "" && launch.Spec.GetMemoryBytes() > 0 {
+	if w.path != "" { // Even with no limit, for an update may bring one.
 		w.kills = w.count()
 		go func() {
 			for range time.Tick(memoryPoll) {

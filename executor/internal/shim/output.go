@@ -9,10 +9,11 @@ import (
 
 // output carries a container's output into the task's log.
 type output struct {
-	engine  *engine.Client
-	log     *logs.Writer
-	dir     string
-	attempt int
+	engine   *engine.Client
+	log      *logs.Writer
+	dir      string
+	attempt  int
+	terminal bool
 
 	// unbroken is an attachment made before the start, until it breaks.
 	unbroken *attachment
@@ -49,7 +50,7 @@ func (o *output) attach(ctx context.Context, id string) error {
 	// ctx bounds the call, not the attachment.
 	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, cancel)()
-	source, err := o.engine.Attach(lasting, id)
+	source, err := o.engine.Attach(lasting, id, o.terminal)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/executor/internal/control"
@@ -37,9 +38,15 @@ type shim struct {
 	server *control.Server
 	output *output
 	memory *memoryWatch
+	stdin  stdin
+
+	// recording keeps the writes of the status file in order.
+	recording sync.Mutex
 
 	// exitCode is what Wait returned, if it did.
 	exitCode *int
+	// witnessed are the events that this executor has seen for itself.
+	witnessed engine.History
 	// lostEngine means that the engine has, at some time, not answered.
 	lostEngine bool
 }
@@ -65,6 +72,7 @@ func Run(dir rundir.Attempt, gate, socket *os.File) error {
 	if err != nil {
 		return err
 	}
+	server.TakeInput(s.feed)
 	s.finish(s.converge(context.Background()))
 	return nil
 }
@@ -97,6 +105,7 @@ func newShim(dir rundir.Attempt, server *control.Server) (*shim, error) {
 			Launch: messages.Launch{
 				Attempt: attempt, Spec: launch.Spec.TaskSpec, ImageID: launch.ImageID,
 				Equipment: launch.Equipment, TraceParent: launch.TraceParent,
+				Owner: launch.Owner, ParentDockerID: launch.ParentDockerID,
 			},
 			Sandbox: dir.Task().Sandbox(),
 			Token:   dir.Token(),
@@ -104,7 +113,7 @@ func newShim(dir rundir.Attempt, server *control.Server) (*shim, error) {
 		rebooted: boot != launch.Boot,
 		engine:   client,
 		server:   server,
-		output:   &output{engine: client, log: log, dir: dir.Task().Logs(), attempt: attempt.Number},
+		output:   &output{engine: client, log: log, dir: dir.Task().Logs(), attempt: attempt.Number, terminal: launch.Spec.GetTty()},
 		memory:   watchMemory(launch),
 	}, nil
 }
@@ -154,7 +163,7 @@ func (s *shim) step(ctx context.Context) (*messages.Exit, error) {
 	case container.StartedAt.IsZero():
 		return s.discard(ctx, container)
 	}
-	s.recordStart(container.StartedAt)
+	s.recordStart(container)
 	if container.Running {
 		return nil, s.relay(ctx, container.ID)
 	}
@@ -185,9 +194,12 @@ func (s *shim) relay(ctx context.Context, id string) error {
 		}
 		time.AfterFunc(streamGrace, cancel)
 	}()
+	witnessed := make(chan engine.History)
+	go func() { witnessed <- s.witness(ctx, id) }()
 	defer func() {
 		cancel()
 		<-waited
+		s.witnessed.Merge(<-witnessed)
 	}()
 
 	streamErr := s.output.relay(ctx, id, waited)
@@ -211,8 +223,10 @@ func (s *shim) finish(exit messages.Exit) {
 	complain(s.dir.FreeReserve())
 	complain(s.output.log.Close())
 
+	s.recording.Lock()
+	defer s.recording.Unlock()
 	status := s.server.Status()
-	status.Progress.Waiting = ""
+	status.Progress.Waiting, status.Progress.Health = "", ""
 	exit.Progress = status.Progress
 	status.Exit = &exit
 	err := s.dir.WriteStatus(status)
@@ -230,14 +244,18 @@ func (s *shim) finish(exit messages.Exit) {
 
 // record changes the status and writes it down.
 func (s *shim) record(change func(*rundir.Status)) error {
+	s.recording.Lock()
+	defer s.recording.Unlock()
 	s.server.Update(change)
 	return s.dir.WriteStatus(s.server.Status())
 }
 
-func (s *shim) recordStart(at time.Time) {
+func (s *shim) recordStart(container engine.Container) {
 	if s.server.Status().Progress.StartedAt.IsZero() {
 		// If this is lost, a successor learns it from the engine.
-		complain(s.record(func(status *rundir.Status) { status.Progress.StartedAt = at }))
+		complain(s.record(func(status *rundir.Status) {
+			status.Progress.StartedAt, status.Progress.Ports, status.Progress.Health = container.StartedAt, container.Ports, container.Health
+		}))
 	}
 }
 

@@ -69,7 +69,7 @@ func (o *output) reattach(ctx context.Context, id string, stopped <-chan struct{
 			return nil, nil
 		default:
 		}
-		if source, err := o.engine.Attach(ctx, id); err == nil || errors.Is(err, engine.ErrUnreachable) {
+		if source, err := o.engine.Attach(ctx, id, o.terminal); err == nil || errors.Is(err, engine.ErrUnreachable) {
 			return source, err
 		}
 	}

@@ -1,0 +1,34 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/berth/berth/messages"
+)
+
+// CopyOut writes a tar archive of a file or folder of a running or ended task.
+func (r *Runtime) CopyOut(ctx context.Context, attempt messages.AttemptID, path string, to io.Writer) error {
+	container, err := r.container(ctx, attempt)
+	if errors.Is(err, errNoContainer) {
+		return errors.New("the task has no container to copy from: it has not started, or was run with --rm")
+	}
+	if err != nil {
+		return err
+	}
+	launch, err := r.root.Attempt(attempt).Launch()
+	if err != nil {
+		return err
+	}
+	if launch.Owner != nil && len(launch.Spec.GetMounts()) > 0 {
+		return errors.New("cannot copy from a user's task that has mounts")
+	}
+	err = r.engine.CopyOut(ctx, container.ID, path, to)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the task has no file %.300q: %w", path, fs.ErrNotExist)
+	}
+	return err
+}

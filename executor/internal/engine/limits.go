@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/client"
+	"github.com/docker/go-units"
+)
+
+// noMemoryLimit stands in for none, since the engine cannot take a limit away.
+const noMemoryLimit = 1 << 60
+
+func limits(cpus float64, memoryBytes int64) container.Resources {
+	return container.Resources{
+		NanoCPUs:   int64(math.Round(cpus * 1e9)),
+		Memory:     memoryBytes,
+		MemorySwap: memoryBytes, // The sum of memory and swap.
+	}
+}
+
+// Limit changes a running container's limits. Zero is no limit.
+func (c *Client) Limit(ctx context.Context, target Container, cpus float64, memoryBytes int64) error {
+	want := limits(cpus, memoryBytes)
+	if want.NanoCPUs == target.nanoCPUs && memoryBytes == target.MemoryLimit {
+		return nil
+	}
+	return c.call(ctx, func(api *client.Client) error {
+		if cpus == 0 && target.nanoCPUs != 0 {
+			system, err := api.Info(ctx)
+			if err != nil {
+				return err
+			}
+			want.NanoCPUs = int64(system.NCPU) * 1e9
+		}
+		switch {
+		case memoryBytes == 0 && target.MemoryLimit != 0:
+			want.Memory, want.MemorySwap = noMemoryLimit, noMemoryLimit
+		case memoryBytes != 0 && (target.MemoryLimit == 0 || memoryBytes < target.MemoryLimit):
+			if err := checkFits(ctx, api, target.ID, memoryBytes); err != nil {
+				return err
+			}
+		}
+		_, err := api.ContainerUpdate(ctx, target.ID, container.UpdateConfig{Resources: want})
+		return err
+	})
+}
+
+// checkFits refuses a limit below what the kernel cannot reclaim, which cgroup
+// v2 would meet by killing the task.
+func checkFits(ctx context.Context, api *client.Client, id string, limit int64) error {
+	response, err := api.ContainerStatsOneShot(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	var stats container.StatsResponse
+	if err := json.NewDecoder(response.Body).Decode(&stats); err != nil {
+		return err
+	}
+	memory := stats.MemoryStats
+	if used := int64(memory.Usage) - int64(memory.Stats["active_file"]+memory.Stats["inactive_file"]); used > limit {
+		return fmt.Errorf("the task uses %s of memory, more than %s; give a higher limit", units.BytesSize(float64(used)), units.BytesSize(float64(limit)))
+	}
+	return nil
+}
