@@ -1,9 +1,9 @@
 // Package client is the Go client of a berth daemon.
 //
-// Launch, Watch, Wait, Logs, Stop and Remove ride through a restart of the
-// daemon: once the client has reached it, they wait for it to come back for as
-// long as their context allows. Every other call, and a first call to a daemon
-// that is not there, fails at once.
+// Launch, Watch, Wait, Logs, SendInput, Events, Update, Stop and Remove ride
+// through a restart of the daemon: once the client has reached it, they wait for
+// it to come back for as long as their context allows. Every other call, and a
+// first call to a daemon that is not there, fails at once.
 //
 // An error's text is one line for people, and [connect.CodeOf] gives its kind.
 // Wherever a call takes a task, that is an id, a name or a unique prefix of an id.
@@ -17,8 +17,10 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -27,6 +29,7 @@ import (
 const DefaultHost = "unix:///run/berth/berth.sock"
 
 const (
+	baseURL         = "http://berth"
 	maxSocketPath   = 107 // the kernel's sun_path, less its NUL
 	maxMessageBytes = 256 << 20
 )
@@ -43,7 +46,11 @@ type Config struct {
 // A Client talks to one daemon. It is safe for concurrent use, and holds no
 // connection between calls.
 type Client struct {
-	rpc    berthv1.BerthServiceClient
+	// duplex speaks HTTP/2, for the calls that send while they receive.
+	rpc, duplex berthv1.BerthServiceClient
+	// input is SendInput as a call in both directions, which is the same on the
+	// wire and hears of the daemon's answer while there is nothing to send.
+	input  *connect.Client[berthv1.SendInputRequest, berthv1.SendInputResponse]
 	socket string
 	onAway func()
 	// connections counts those made. It stands still while the daemon is away,
@@ -63,13 +70,25 @@ func New(config Config) (*Client, error) {
 	}
 
 	c := &Client{socket: socket, onAway: config.OnAway}
-	// A connection for each call costs little on a unix socket, and none can be
-	// left over from a daemon that has since restarted.
-	transport := &http.Transport{DialContext: c.dial, DisableKeepAlives: true, DisableCompression: true}
-	c.rpc = berthv1.NewBerthServiceClient(&http.Client{Transport: transport}, "http://berth",
+	var http1, http2 http.Protocols
+	http1.SetHTTP1(true)
+	http2.SetUnencryptedHTTP2(true)
+	options := connect.WithClientOptions(
 		connect.WithAcceptCompression("gzip", nil, nil), // turns it off
 		connect.WithReadMaxBytes(maxMessageBytes))
+	c.rpc = berthv1.NewBerthServiceClient(c.speaking(http1), baseURL, options)
+	c.duplex = berthv1.NewBerthServiceClient(c.speaking(http2), baseURL, options)
+	c.input = connect.NewClient[berthv1.SendInputRequest, berthv1.SendInputResponse](
+		c.speaking(http2), baseURL+berthv1.BerthServiceSendInputProcedure, options)
 	return c, nil
+}
+
+// speaking makes a connection for each call. That costs little on a unix socket,
+// and none can be left over from a daemon that has since restarted.
+func (c *Client) speaking(protocols http.Protocols) *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		DialContext: c.dial, Protocols: &protocols, DisableKeepAlives: true, DisableCompression: true,
+	}}
 }
 
 func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -102,4 +121,23 @@ func (c *Client) Drain(ctx context.Context, gpu string) error {
 func (c *Client) Undrain(ctx context.Context, gpu string) error {
 	_, err := ask(ctx, c, c.rpc.UndrainGpu, &berthv1.UndrainGpuRequest{Gpu: gpu})
 	return err
+}
+
+// Roles lists the role tree, each role before its sub-roles.
+func (c *Client) Roles(ctx context.Context) (*berthv1.ListRolesResponse, error) {
+	return ask(ctx, c, c.rpc.ListRoles, &berthv1.ListRolesRequest{})
+}
+
+// Usage gives the GPU-hours of each user in each role, over a period that grows
+// to whole hours. A zero time leaves that end open.
+func (c *Client) Usage(ctx context.Context, since, until time.Time) ([]*berthv1.Usage, error) {
+	response, err := ask(ctx, c, c.rpc.GetUsage, &berthv1.GetUsageRequest{Since: stamp(since), Until: stamp(until)})
+	return response.GetUsage(), err
+}
+
+func stamp(at time.Time) *timestamppb.Timestamp {
+	if at.IsZero() {
+		return nil
+	}
+	return timestamppb.New(at)
 }

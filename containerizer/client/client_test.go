@@ -201,7 +201,7 @@ func TestLogsLoseAndRepeatNothingWhereverTheConnectionBreaks(t *testing.T) {
 		c := d.client(t, nil)
 		all.Go(func() {
 			var output []byte
-			err := c.Logs(t.Context(), "name", true, func(chunk *berthv1.ReadLogsResponse) error {
+			err := c.Logs(t.Context(), "name", client.LogOptions{Follow: true}, func(chunk *berthv1.ReadLogsResponse) error {
 				output = append(output, chunk.GetData()...)
 				return nil
 			})
@@ -304,7 +304,7 @@ func TestWaitingCallsOutlastAnAbsenceAndAnnounceItOnce(t *testing.T) {
 
 func TestCallersOwnErrorIsNotTakenForABrokenConnection(t *testing.T) {
 	calls := 0
-	err := newDaemon(t).start(t).client(t, nil).Logs(t.Context(), "name", true, func(*berthv1.ReadLogsResponse) error {
+	err := newDaemon(t).start(t).client(t, nil).Logs(t.Context(), "name", client.LogOptions{Follow: true}, func(*berthv1.ReadLogsResponse) error {
 		calls++
 		return io.ErrUnexpectedEOF
 	})

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"io"
@@ -9,21 +10,36 @@ import (
 
 	"connectrpc.com/connect"
 	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// DefaultGrace is the usual time between a task's stop signal and SIGKILL.
-const DefaultGrace = 10 * time.Second
+// DefaultGrace, as the grace of Stop, stands for the task's own stop_timeout.
+const DefaultGrace time.Duration = -1
+
+// EveryArray, as the array of ArrayTasks, lists all arrays' tasks beside the others.
+const EveryArray = "*"
 
 // Launch submits a task and returns once the daemon has recorded it. However
 // often the request must be repeated, it makes one task. An OpenTelemetry span
-// in ctx becomes the parent of the task's trace.
+// in ctx becomes the parent of the task's trace. The caller's Docker
+// credentials for the image's registry go with it.
 func (c *Client) Launch(ctx context.Context, spec *berthv1.TaskSpec) (*berthv1.Task, error) {
+	auth, err := registryAuth(spec.GetImage())
+	if err != nil {
+		return nil, err
+	}
 	ctx, call := connect.NewClientContext(ctx)
 	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(call.RequestHeader()))
-	response, err := insist(ctx, c, c.rpc.Launch, &berthv1.LaunchRequest{Spec: spec, Key: rand.Text()})
+	response, err := insist(ctx, c, c.rpc.Launch, &berthv1.LaunchRequest{Spec: spec, Key: rand.Text(), RegistryAuth: auth})
+	return response.GetTask(), err
+}
+
+// Check returns the task that Launch would make, with no id, or its refusal.
+func (c *Client) Check(ctx context.Context, spec *berthv1.TaskSpec) (*berthv1.Task, error) {
+	response, err := ask(ctx, c, c.rpc.Launch, &berthv1.LaunchRequest{Spec: spec, DryRun: true})
 	return response.GetTask(), err
 }
 
@@ -33,12 +49,22 @@ func (c *Client) Task(ctx context.Context, task string) (*berthv1.Task, error) {
 	return response.GetTask(), err
 }
 
-// Tasks lists the tasks that have not ended, or all of them, newest first.
+// Tasks lists the tasks that have not ended, or all of them, newest first. An
+// array is one task.
 func (c *Client) Tasks(ctx context.Context, all bool) ([]*berthv1.Task, error) {
+	return c.list(ctx, &berthv1.ListTasksRequest{All: all})
+}
+
+// ArrayTasks is Tasks for those that an array has submitted.
+func (c *Client) ArrayTasks(ctx context.Context, array string, all bool) ([]*berthv1.Task, error) {
+	return c.list(ctx, &berthv1.ListTasksRequest{All: all, Array: array})
+}
+
+func (c *Client) list(ctx context.Context, request *berthv1.ListTasksRequest) ([]*berthv1.Task, error) {
 	var tasks []*berthv1.Task
 	err := c.promptly(ctx, func(ctx context.Context) error {
 		tasks = nil
-		stream, err := c.rpc.ListTasks(ctx, &berthv1.ListTasksRequest{All: all})
+		stream, err := c.rpc.ListTasks(ctx, request)
 		if err != nil {
 			return err
 		}
@@ -87,25 +113,36 @@ func (c *Client) Wait(ctx context.Context, task string) (*berthv1.Task, error) {
 	return c.Watch(ctx, task, func(*berthv1.Task) {})
 }
 
-// Logs passes each piece of the task's output to emit, once and in order. With
-// follow, it goes on until the task has ended. An error from emit ends the call,
-// and is returned as it is.
-func (c *Client) Logs(ctx context.Context, task string, follow bool, emit func(*berthv1.ReadLogsResponse) error) error {
-	id, err := c.resolve(ctx, task)
-	if err != nil {
-		return err
-	}
-	var offset uint64
+// Events passes each change of any task's state to emit, until ctx ends or emit
+// fails. An event with no task comes whenever the call has connected, which is at
+// first and after each restart of the daemon: what happened before it is not sent.
+func (c *Client) Events(ctx context.Context, emit func(*berthv1.WatchEventsResponse) error) error {
 	return c.patiently(ctx, func() error {
-		stream, err := c.rpc.ReadLogs(ctx, &berthv1.ReadLogsRequest{Task: id, Follow: follow, Offset: offset})
+		stream, err := c.rpc.WatchEvents(ctx, &berthv1.WatchEventsRequest{})
 		if err != nil {
 			return err
 		}
-		return receive(stream, func(chunk *berthv1.ReadLogsResponse) error {
-			offset = max(offset, chunk.GetNextOffset())
-			return emit(chunk)
-		})
+		return cmp.Or(receive(stream, emit), io.ErrUnexpectedEOF)
 	})
+}
+
+// Update resizes a running task or changes a task's time limit, and returns the
+// task as it then is.
+func (c *Client) Update(ctx context.Context, change *berthv1.UpdateTaskRequest) (*berthv1.Task, error) {
+	id, err := c.resolve(ctx, change.GetTask())
+	if err != nil {
+		return nil, err
+	}
+	change = proto.CloneOf(change)
+	change.Task = id
+	response, err := insist(ctx, c, c.rpc.UpdateTask, change)
+	return response.GetTask(), err
+}
+
+// Retry runs again the indexes of an ended array that did not succeed.
+func (c *Client) Retry(ctx context.Context, array string) (*berthv1.Task, error) {
+	response, err := ask(ctx, c, c.rpc.RetryTask, &berthv1.RetryTaskRequest{Task: array})
+	return response.GetTask(), err
 }
 
 // Stop sends the task its stop signal, and SIGKILL after grace; with a grace of
@@ -115,7 +152,11 @@ func (c *Client) Stop(ctx context.Context, task string, grace time.Duration) (*b
 	if err != nil {
 		return nil, err
 	}
-	response, err := insist(ctx, c, c.rpc.StopTask, &berthv1.StopTaskRequest{Task: id, Grace: durationpb.New(grace)})
+	request := &berthv1.StopTaskRequest{Task: id}
+	if grace != DefaultGrace {
+		request.Grace = durationpb.New(grace)
+	}
+	response, err := insist(ctx, c, c.rpc.StopTask, request)
 	return response.GetTask(), err
 }
 

@@ -120,7 +120,7 @@ func (e *escort) onUpdate(ctx context.Context, task *berthv1.Task) {
 	}
 	e.launchedAt = time.Now()
 	if !e.detach {
-		go func() { e.drained <- e.daemon.Logs(ctx, task.GetId(), true, e.writeOutput) }()
+		go func() { e.drained <- e.daemon.Logs(ctx, task.GetId(), client.LogOptions{Follow: true}, e.writeOutput) }()
 	}
 	if e.interrupts > 0 {
 		e.stop(ctx)

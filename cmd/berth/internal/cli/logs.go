@@ -18,7 +18,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Short: "Print a task's stdout and stderr, each to its own",
 		Args:  oneTask,
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-			return daemon.Logs(ctx, args[0], follow, a.writeOutput)
+			return daemon.Logs(ctx, args[0], client.LogOptions{Follow: follow}, a.writeOutput)
 		}),
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the task has ended")

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -162,7 +163,7 @@ func (n *node) awaitEnd(ref, state string, code int32) *berthv1.Task {
 func (n *node) stdout(ref string) string {
 	n.t.Helper()
 	var text strings.Builder
-	check(n.t, n.api.Logs(n.context(), ref, false, func(chunk *berthv1.ReadLogsResponse) error {
+	check(n.t, n.api.Logs(n.context(), ref, client.LogOptions{}, func(chunk *berthv1.ReadLogsResponse) error {
 		if chunk.GetStream() == berthv1.StreamStdout {
 			text.Write(chunk.GetData())
 		}

@@ -84,7 +84,7 @@ func stop(ctx context.Context, daemon *client.Client, task *berthv1.Task) notice
 }
 
 func follow(ctx context.Context, daemon *client.Client, task *berthv1.Task, write func([]byte)) error {
-	return daemon.Logs(ctx, task.GetId(), true, func(chunk *berthv1.ReadLogsResponse) error {
+	return daemon.Logs(ctx, task.GetId(), client.LogOptions{Follow: true}, func(chunk *berthv1.ReadLogsResponse) error {
 		write(chunk.GetData())
 		return nil
 	})

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -73,7 +74,7 @@ func (s *stage) showIsolation(ctx context.Context) error {
 	}
 
 	var said strings.Builder
-	if err := s.api.Logs(ctx, "intruder", false, func(chunk *berthv1.ReadLogsResponse) error {
+	if err := s.api.Logs(ctx, "intruder", client.LogOptions{}, func(chunk *berthv1.ReadLogsResponse) error {
 		said.Write(chunk.GetData())
 		return nil
 	}); err != nil {

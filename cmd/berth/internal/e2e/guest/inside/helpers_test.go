@@ -140,7 +140,7 @@ func await(t *testing.T, name, state string) *berthv1.Task {
 func output(t *testing.T, name string) string {
 	t.Helper()
 	var text strings.Builder
-	check(t, api.Logs(t.Context(), name, false, func(chunk *berthv1.ReadLogsResponse) error {
+	check(t, api.Logs(t.Context(), name, client.LogOptions{}, func(chunk *berthv1.ReadLogsResponse) error {
 		text.Write(chunk.GetData())
 		return nil
 	}))
