@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/messages"
 )
 
@@ -13,7 +14,7 @@ func (r *Runtime) ImportImage(ctx context.Context, name string, archive io.Reade
 	if err := r.engine.Import(ctx, name, archive); err != nil {
 		return messages.Image{}, err
 	}
-	image, found, err := r.engine.Image(ctx, name)
+	image, found, err := r.engine.Image(ctx, engine.ShelfOf(nil), name)
 	if err == nil && !found {
 		err = fmt.Errorf("the engine imported %s, and does not have it", name)
 	}

@@ -18,13 +18,41 @@ const (
 	stallLimit = 5 * time.Minute
 )
 
-// Pull returns the engine's image of that name, fetching it if there is none.
-// Callers that ask at the same time share one pull, which ends when the last of
-// them leaves. progress is called at most four times a second, and not after
-// Pull has returned.
-func (r *Runtime) Pull(ctx context.Context, image string, progress func(line string)) (messages.Image, error) {
-	p := r.pulls.join(image)
-	defer r.pulls.leave(image, p)
+// A PullRequest asks for an image.
+type PullRequest struct {
+	Image string
+	// Policy is "missing" (or empty), "always" or "never".
+	Policy string
+	// Auth is the caller's login, as the engine's X-Registry-Auth header has it.
+	Auth string
+	// Owner is nil for an admin. Anyone else's pull makes a tag of their own.
+	Owner *messages.Identity
+}
+
+// Pull returns the image of that name, fetching it as the policy says, and
+// sees that a user's is fit to be confined. Callers that make the same request
+// at the same time share one pull, which ends when the last of them leaves.
+// progress is called at most four times a second, and not after Pull has returned.
+func (r *Runtime) Pull(ctx context.Context, request PullRequest, progress func(line string)) (messages.Image, error) {
+	image, err := r.pulls.await(ctx, order{request.Image, request.Policy, request.Auth, engine.ShelfOf(request.Owner)}, progress)
+	if err != nil || request.Owner == nil {
+		return image, err
+	}
+	if _, err := r.survey(ctx, image.ID, func() { progress("checking " + request.Image) }); err != nil {
+		return messages.Image{}, fmt.Errorf("cannot use %s: %w", request.Image, err)
+	}
+	return image, nil
+}
+
+// An order is what two pulls must have in common to be one.
+type order struct {
+	name, policy, auth string
+	shelf              engine.Shelf
+}
+
+func (pl *puller) await(ctx context.Context, wanted order, progress func(line string)) (messages.Image, error) {
+	p := pl.join(wanted)
+	defer pl.leave(wanted, p)
 	ticker := time.NewTicker(progressInterval)
 	defer ticker.Stop()
 	for told := ""; ; {
@@ -47,7 +75,7 @@ type puller struct {
 	stallLimit time.Duration
 
 	mu     sync.Mutex
-	active map[string]*pull
+	active map[order]*pull
 }
 
 type pull struct {
@@ -61,40 +89,40 @@ type pull struct {
 }
 
 func newPuller(client *engine.Client) *puller {
-	return &puller{engine: client, stallLimit: stallLimit, active: map[string]*pull{}}
+	return &puller{engine: client, stallLimit: stallLimit, active: map[order]*pull{}}
 }
 
-func (pl *puller) join(name string) *pull {
+func (pl *puller) join(wanted order) *pull {
 	pl.mu.Lock()
 	defer pl.mu.Unlock()
-	p := pl.active[name]
+	p := pl.active[wanted]
 	if p == nil {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		p = &pull{cancel: cancel, done: make(chan struct{})}
-		pl.active[name] = p
-		go pl.run(ctx, name, p)
+		pl.active[wanted] = p
+		go pl.run(ctx, wanted, p)
 	}
 	p.callers++
 	return p
 }
 
 // leave cancels a pull that nobody waits for any more.
-func (pl *puller) leave(name string, p *pull) {
+func (pl *puller) leave(wanted order, p *pull) {
 	pl.mu.Lock()
 	defer pl.mu.Unlock()
 	if p.callers--; p.callers == 0 {
 		p.cancel(nil)
-		pl.retire(name, p)
+		pl.retire(wanted, p)
 	}
 }
 
-func (pl *puller) retire(name string, p *pull) {
-	if pl.active[name] == p {
-		delete(pl.active, name)
+func (pl *puller) retire(wanted order, p *pull) {
+	if pl.active[wanted] == p {
+		delete(pl.active, wanted)
 	}
 }
 
-func (pl *puller) run(ctx context.Context, name string, p *pull) {
+func (pl *puller) run(ctx context.Context, wanted order, p *pull) {
 	stalled := time.AfterFunc(pl.stallLimit, func() {
 		p.cancel(fmt.Errorf("no progress for %s; check the Docker engine and its way to the registry", pl.stallLimit))
 	})
@@ -102,7 +130,7 @@ func (pl *puller) run(ctx context.Context, name string, p *pull) {
 	say := func(line string) { p.line.Store(&line) }
 
 	for {
-		p.image, p.err = pl.fetch(ctx, name, say, func() { stalled.Reset(pl.stallLimit) })
+		p.image, p.err = pl.fetch(ctx, wanted, say, func() { stalled.Reset(pl.stallLimit) })
 		if !errors.Is(p.err, engine.ErrUnreachable) {
 			break
 		}
@@ -113,31 +141,34 @@ func (pl *puller) run(ctx context.Context, name string, p *pull) {
 		}
 	}
 	if p.err != nil {
-		p.err = fmt.Errorf("cannot pull %s: %w", name, p.err)
+		p.err = fmt.Errorf("cannot pull %s: %w", wanted.name, p.err)
 	}
 	pl.mu.Lock()
 	defer pl.mu.Unlock()
-	pl.retire(name, p)
+	pl.retire(wanted, p)
 	close(p.done)
 }
 
-func (pl *puller) fetch(ctx context.Context, name string, say func(string), advanced func()) (messages.Image, error) {
-	image, found, err := pl.engine.Image(ctx, name)
-	if found || err != nil {
+func (pl *puller) fetch(ctx context.Context, wanted order, say func(string), advanced func()) (messages.Image, error) {
+	image, found, err := pl.engine.Image(ctx, wanted.shelf, wanted.name)
+	switch {
+	case err != nil, found && wanted.policy != "always":
 		return image, err
+	case wanted.policy == "never":
+		return messages.Image{}, errors.New("the node does not have it, and --pull is never; see `berth images`")
 	}
-	say("pulling " + name)
-	err = pl.engine.Pull(ctx, name, func(summary string) {
+	say("pulling " + wanted.name)
+	err = pl.engine.Pull(ctx, wanted.shelf, wanted.name, wanted.auth, func(summary string) {
 		advanced()
-		say("pulling " + name + ": " + summary)
+		say("pulling " + wanted.name + ": " + summary)
 	})
 	if errors.Is(err, engine.ErrUnreachable) {
 		return messages.Image{}, err
 	}
 	if err != nil {
-		return messages.Image{}, fmt.Errorf("%w; check the image's name, and `docker login` for the daemon's user", err)
+		return messages.Image{}, fmt.Errorf("%w; check the image's name, and your `docker login`", err)
 	}
-	if image, found, err = pl.engine.Image(ctx, name); !found && err == nil {
+	if image, found, err = pl.engine.Image(ctx, wanted.shelf, wanted.name); !found && err == nil {
 		err = errors.New("the image was removed as soon as it arrived")
 	}
 	return image, err

@@ -45,7 +45,7 @@ func newStuckRegistry(t *testing.T, docker *enginetest.Engine) *stuckRegistry {
 func (r *rig) pullAside(ctx context.Context, image string) <-chan error {
 	told, done := make(chan string, 100), make(chan error, 1)
 	go func() {
-		_, err := r.Pull(ctx, image, func(line string) { told <- line })
+		_, err := r.Pull(ctx, PullRequest{Image: image}, func(line string) { told <- line })
 		done <- err
 	}()
 	r.eventually("the pull reports progress", func() bool { return len(told) > 0 })
@@ -56,15 +56,15 @@ func TestPullPinsTheImageById(t *testing.T) {
 	r := newRig(t, sharedEngine(t))
 	name, err := r.docker.Publish("pinned")
 	must(t, err)
-	image, err := r.Pull(r.ctx, name, func(string) {})
+	image, err := r.Pull(r.ctx, PullRequest{Image: name}, func(string) {})
 	must(t, err)
 	if want := r.docker.MustDocker(t, "inspect", "-f", "{{.Id}}", name); image.ID != want {
 		t.Errorf("the id is %s, want %s", image.ID, want)
 	}
 
-	_, err = r.Pull(r.ctx, name+":no-such-tag", func(string) {})
+	_, err = r.Pull(r.ctx, PullRequest{Image: name+":no-such-tag"}, func(string) {})
 	wantError(t, err, "check the image's name")
-	_, err = r.Pull(r.ctx, "../containers", func(string) {})
+	_, err = r.Pull(r.ctx, PullRequest{Image: "../containers"}, func(string) {})
 	wantError(t, err, "invalid reference format")
 }
 
@@ -89,8 +89,8 @@ func TestAPullEndsWithItsLastCaller(t *testing.T) {
 	r := newRig(t, docker, trap.inFront)
 	leaving, leave := context.WithCancel(r.ctx)
 	done := r.pullAside(leaving, "127.0.0.1:1/unwanted")
-	p := r.pulls.join("127.0.0.1:1/unwanted")
-	r.pulls.leave("127.0.0.1:1/unwanted", p)
+	p := r.pulls.join(order{name: "127.0.0.1:1/unwanted"})
+	r.pulls.leave(order{name: "127.0.0.1:1/unwanted"}, p)
 	leave()
 	<-done
 	select {
@@ -103,6 +103,6 @@ func TestAPullEndsWithItsLastCaller(t *testing.T) {
 func TestAStalledPullFails(t *testing.T) {
 	r := newRig(t, sharedEngine(t))
 	r.pulls.stallLimit = time.Second
-	_, err := r.Pull(r.ctx, newStuckRegistry(t, r.docker).image, func(string) {})
+	_, err := r.Pull(r.ctx, PullRequest{Image: newStuckRegistry(t, r.docker).image}, func(string) {})
 	wantError(t, err, "no progress for 1s")
 }

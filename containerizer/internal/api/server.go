@@ -12,13 +12,14 @@ import (
 	"connectrpc.com/connect"
 	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/auth"
 	"github.com/berth/berth/messages/berthv1"
 )
 
 const (
 	maxRequestBytes = 1 << 20
 	headerTimeout   = 30 * time.Second
+	idleTimeout     = 2 * time.Minute
 	// drainTimeout is how long a stopping daemon waits for clients to take their last answers.
 	drainTimeout = 2 * time.Second
 )
@@ -30,9 +31,13 @@ type Server struct {
 	log      *slog.Logger
 }
 
-// Listen opens the socket at path, to those who may use the socket at like.
-func Listen(path, like string, service Service, log *slog.Logger) (*Server, error) {
-	listener, err := listen(path, like)
+// Listen opens the socket at path, to those whom access lets in.
+func Listen(path string, access Access, service Service, log *slog.Logger) (*Server, error) {
+	groups, admins, err := access.groups()
+	if err != nil {
+		return nil, err
+	}
+	listener, err := listen(path, groups)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +47,7 @@ func Listen(path, like string, service Service, log *slog.Logger) (*Server, erro
 		connect.WithCompression("gzip", nil, nil), // It would only slow a local socket.
 		connect.WithCodec(jsonCodec{"json"}), connect.WithCodec(jsonCodec{"json; charset=utf-8"}),
 	))
-	return &Server{listener, mux, log}, nil
+	return &Server{newDoor(listener, auth.NewDirectory(admins)), mux, log}, nil
 }
 
 // Serve answers calls until ctx ends, and returns when none is in progress.
@@ -53,15 +58,23 @@ func (s *Server) Serve(ctx context.Context) error {
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			serving.RLock()
 			defer serving.RUnlock()
-			if _, known := r.Context().Value(callerKey{}).(actors.Caller); !known || calls.Err() != nil {
+			identified, err := identify(r)
+			if calls.Err() != nil {
 				panic(http.ErrAbortHandler)
 			}
+			if err != nil {
+				w.Header().Set("Connection", "close")
+				_ = connect.NewErrorWriter().Write(w, r, err) // The caller may have left.
+				return
+			}
+			r = identified
 			traced := propagation.TraceContext{}.Extract(r.Context(), propagation.HeaderCarrier(r.Header))
 			s.handler.ServeHTTP(w, r.WithContext(traced))
 		}),
 		BaseContext:       func(net.Listener) context.Context { return calls },
 		ConnContext:       withCaller,
 		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 		Protocols:         new(http.Protocols),
 	}

@@ -2,17 +2,19 @@ package api
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/auth"
 )
 
 const maxSocketPath = len(unix.RawSockaddrUnix{}.Path) - 1
@@ -41,9 +43,39 @@ func CheckSocket(path string) error {
 	return fmt.Errorf("another program is listening on %s; stop it, or choose another --socket", path)
 }
 
-// listen gives the socket the group of the engine's. Its members can already do
-// all that berth would do for them, and nobody else may.
-func listen(path, engineSocket string) (net.Listener, error) {
+// Access says who may use the socket. Groups go by name or number.
+type Access struct {
+	// EngineSocket's group are admins, since the engine already makes them root.
+	EngineSocket string
+	// SocketGroup's members are let in as ordinary users.
+	SocketGroup string
+	AdminGroup  string
+}
+
+// groups returns all the groups that are let in, the socket's own first, and those of admins.
+func (a Access) groups() (all, admins []uint32, err error) {
+	var engine unix.Stat_t
+	if unix.Stat(a.EngineSocket, &engine) == nil && engine.Mode&unix.S_IWGRP != 0 {
+		admins = append(admins, engine.Gid)
+	}
+	if a.AdminGroup != "" {
+		gid, err := auth.GroupID(a.AdminGroup)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--admin-group: %w", err)
+		}
+		admins = slices.Insert(admins, 0, gid)
+	}
+	if a.SocketGroup != "" {
+		gid, err := auth.GroupID(a.SocketGroup)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--socket-group: %w", err)
+		}
+		all = append(all, gid)
+	}
+	return append(all, admins...), admins, nil
+}
+
+func listen(path string, groups []uint32) (*net.UnixListener, error) {
 	if err := CheckSocket(path); err != nil {
 		return nil, err
 	}
@@ -64,29 +96,44 @@ func listen(path, engineSocket string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another --socket", err)
 	}
-	var engine unix.Stat_t
-	if unix.Stat(engineSocket, &engine) == nil && engine.Mode&unix.S_IWGRP != 0 {
-		if err := errors.Join(os.Chown(path, -1, int(engine.Gid)), os.Chmod(path, 0o660)); err != nil {
-			return nil, errors.Join(err, listener.Close())
-		}
+	if err := admit(path, groups); err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s to its groups: %w", path, err), listener.Close())
 	}
-	return listener, nil
+	return listener.(*net.UnixListener), nil
 }
 
-type callerKey struct{}
-
-// withCaller adds the identity that the kernel gives for the connection's other end.
-func withCaller(ctx context.Context, conn net.Conn) context.Context {
-	raw, err := conn.(*net.UnixConn).SyscallConn()
-	if err != nil {
-		return ctx
+// admit gives the socket to the first group, and lets the rest in by an ACL.
+func admit(path string, groups []uint32) error {
+	if len(groups) == 0 {
+		return nil
 	}
-	_ = raw.Control(func(fd uintptr) {
-		if credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			ctx = context.WithValue(ctx, callerKey{}, actors.Caller{UID: credentials.Uid})
-		}
-	})
-	return ctx
+	if err := errors.Join(os.Chown(path, -1, int(groups[0])), os.Chmod(path, 0o660)); err != nil {
+		return err
+	}
+	others := slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(groups))), func(gid uint32) bool { return gid == groups[0] || gid == 0 })
+	if len(others) == 0 {
+		return nil
+	}
+	err := unix.Setxattr(path, "system.posix_acl_access", accessList(others), 0)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil // Admins must then be in the socket's group too.
+	}
+	return err
 }
 
-func callerOf(ctx context.Context) actors.Caller { return ctx.Value(callerKey{}).(actors.Caller) }
+// accessList is mode 0660 with more groups, in the kernel's posix_acl_xattr format.
+func accessList(groups []uint32) []byte {
+	const version, owner, owningGroup, namedGroup, mask, other, readWrite = 2, 0x01, 0x04, 0x08, 0x10, 0x20, 6
+	list := binary.LittleEndian.AppendUint32(nil, version)
+	add := func(tag, permissions byte, id uint32) {
+		list = binary.LittleEndian.AppendUint32(append(list, tag, 0, permissions, 0), id)
+	}
+	add(owner, readWrite, 0)
+	add(owningGroup, readWrite, 0)
+	for _, gid := range groups {
+		add(namedGroup, readWrite, gid)
+	}
+	add(mask, readWrite, 0)
+	add(other, 0, 0)
+	return list
+}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
@@ -15,6 +17,7 @@ import (
 	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/client"
 	"github.com/docker/go-units"
+	dockerspec "github.com/moby/docker-image-spec/specs-go/v1"
 
 	"github.com/berth/berth/messages"
 )
@@ -22,39 +25,98 @@ import (
 // dockerHubKey is Docker Hub's name in a Docker configuration file.
 const dockerHubKey = "https://index.docker.io/v1/"
 
-// Image looks for an image that the engine already has.
-func (c *Client) Image(ctx context.Context, name string) (found messages.Image, ok bool, err error) {
+// Image looks for an image that the engine already has: on the shelf, or else
+// among the node's. Not even its id names one that only other users have.
+func (c *Client) Image(ctx context.Context, shelf Shelf, name string) (found messages.Image, ok bool, err error) {
 	// The name goes into a URL's path, where ".." or "?" would ask for something else.
-	if _, err := reference.ParseAnyReference(name); err != nil {
+	parsed, err := reference.ParseAnyReference(name)
+	if err != nil {
 		return messages.Image{}, false, err
 	}
-	err = c.call(ctx, func(api *client.Client) error {
-		inspected, err := api.ImageInspect(ctx, name)
-		if found.ID = inspected.ID; inspected.Config != nil {
-			found.Env = inspected.Config.Env
+	names := []string{name}
+	if _, named := parsed.(reference.Named); named && shelf.Private() {
+		own, err := shelf.Tag(name)
+		if err != nil {
+			return messages.Image{}, false, err
 		}
-		return err
-	})
-	if errdefs.IsNotFound(err) {
-		return messages.Image{}, false, nil
+		names = []string{own, name}
 	}
-	return found, err == nil, err
+	visible := func(tag string) bool {
+		_, _, visible := shelf.Name(tag)
+		return visible
+	}
+	for _, name := range names {
+		inspected, err := c.inspectImage(ctx, name)
+		if err != nil && !errdefs.IsNotFound(err) {
+			return messages.Image{}, false, err
+		}
+		if err == nil && (!shelf.Private() || slices.ContainsFunc(inspected.RepoTags, func(tag string) bool { return isTag(tag) && visible(tag) })) {
+			return messages.Image{ID: inspected.ID, Env: inspected.Config.Env}, true, nil
+		}
+	}
+	return messages.Image{}, false, nil
 }
 
-// Pull fetches an image. It calls advanced with a summary whenever it has got further.
-func (c *Client) Pull(ctx context.Context, name string, advanced func(summary string)) error {
-	auth, err := credentials(name)
+// isTag is false for what engines list among an image's tags when it has none.
+func isTag(listed string) bool { return !strings.ContainsAny(listed, "@<") }
+
+// inspectImage never returns a nil Config.
+func (c *Client) inspectImage(ctx context.Context, name string) (inspected image.InspectResponse, err error) {
+	err = c.call(ctx, func(api *client.Client) (err error) {
+		inspected, err = api.ImageInspect(ctx, name)
+		return err
+	})
+	if inspected.Config == nil {
+		inspected.Config = new(dockerspec.DockerOCIImageConfig)
+	}
+	return inspected, err
+}
+
+// Pull fetches an image to a shelf. Without auth, the node's shelf uses the
+// daemon's own logins. It calls advanced with a summary whenever it has got further.
+func (c *Client) Pull(ctx context.Context, shelf Shelf, name, auth string, advanced func(summary string)) error {
+	if shelf.Private() {
+		return c.pullPrivately(ctx, shelf, name, auth, advanced)
+	}
+	if auth == "" {
+		var err error
+		if auth, err = credentials(name); err != nil {
+			return err
+		}
+	}
+	return c.call(ctx, func(api *client.Client) error { return pull(ctx, api, name, auth, advanced) })
+}
+
+// pullPrivately pulls by digest, which moves no tag of the node's.
+func (c *Client) pullPrivately(ctx context.Context, shelf Shelf, name, auth string, advanced func(string)) error {
+	tag, err := shelf.Tag(name)
+	if err != nil {
+		return err
+	}
+	named, err := reference.ParseNormalizedNamed(name)
 	if err != nil {
 		return err
 	}
 	return c.call(ctx, func(api *client.Client) error {
-		body, err := api.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
+		remote, err := api.DistributionInspect(ctx, reference.TagNameOnly(named).String(), auth)
 		if err != nil {
 			return err
 		}
-		defer body.Close()
-		return followPull(body, advanced)
+		exact := named.Name() + "@" + remote.Descriptor.Digest.String()
+		if err := pull(ctx, api, exact, auth, advanced); err != nil {
+			return err
+		}
+		return api.ImageTag(ctx, exact, tag)
 	})
+}
+
+func pull(ctx context.Context, api *client.Client, name, auth string, advanced func(string)) error {
+	body, err := api.ImagePull(ctx, name, image.PullOptions{RegistryAuth: auth})
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	return followPull(body, advanced)
 }
 
 // credentials finds the login that `docker pull` would use, run by the daemon's user.

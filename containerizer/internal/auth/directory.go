@@ -1,0 +1,81 @@
+package auth
+
+import (
+	"context"
+	"fmt"
+	"os/user"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/berth/berth/messages"
+)
+
+// lookupLimit is how long a caller waits for NSS.
+const lookupLimit = 20 * time.Second
+
+// A Directory gives peers their names, through NSS.
+type Directory struct {
+	adminGroups []uint32
+	lookUp      func(Peer) messages.Identity
+	// A lookup holds a thread and can't be cancelled, so a user's calls share one.
+	lookups singleflight.Group
+}
+
+// NewDirectory makes admins of root and of these groups' members.
+func NewDirectory(adminGroups []uint32) *Directory {
+	return &Directory{adminGroups: adminGroups, lookUp: lookUp}
+}
+
+// IsAdmin needs no lookup.
+func (d *Directory) IsAdmin(peer Peer) bool {
+	return peer.UID == 0 || slices.ContainsFunc(d.adminGroups, func(gid uint32) bool { return slices.Contains(peer.Groups, gid) })
+}
+
+// Identify waits for this peer's lookup alone.
+func (d *Directory) Identify(ctx context.Context, peer Peer) (messages.Identity, error) {
+	select {
+	case result := <-d.lookups.DoChan(fmt.Sprint(peer), func() (any, error) { return d.lookUp(peer), nil }):
+		identity := result.Val.(messages.Identity)
+		identity.Admin = d.IsAdmin(peer)
+		return identity, nil
+	case <-time.After(lookupLimit):
+		return messages.Identity{}, fmt.Errorf("the node's user directory did not answer about uid %d within %s; ask an admin to try `id %[1]d`", peer.UID, lookupLimit)
+	case <-ctx.Done():
+		return messages.Identity{}, ctx.Err()
+	}
+}
+
+// lookUp lets the number stand for a name that NSS doesn't give. GroupNames is in the order of Groups.
+func lookUp(peer Peer) messages.Identity {
+	identity := messages.Identity{UID: peer.UID, GID: peer.GID, Groups: peer.Groups, Name: digits(peer.UID)}
+	if account, err := user.LookupId(identity.Name); err == nil {
+		identity.Name, identity.Home = account.Username, account.HomeDir
+	}
+	for _, gid := range peer.Groups {
+		name := digits(gid)
+		if group, err := user.LookupGroupId(name); err == nil {
+			name = group.Name
+		}
+		identity.GroupNames = append(identity.GroupNames, name)
+	}
+	return identity
+}
+
+// GroupID takes a group's name or number.
+func GroupID(group string) (uint32, error) {
+	number := group
+	found, lookupErr := user.LookupGroup(group)
+	if lookupErr == nil {
+		number = found.Gid
+	}
+	gid, err := strconv.ParseUint(number, 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("cannot find the group %q (%w); make it with groupadd, or give its number", group, lookupErr)
+	}
+	return uint32(gid), nil
+}
+
+func digits(id uint32) string { return strconv.FormatUint(uint64(id), 10) }
