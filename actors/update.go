@@ -27,6 +27,11 @@ func (n *Node) Update(ctx context.Context, caller messages.Identity, request *be
 		if err != nil {
 			return nil, Invalid.wrap(err)
 		}
+		if request.Gpus != nil {
+			if err := n.isolator.CheckUpdate(); err != nil {
+				return nil, NotNow.wrap(err)
+			}
+		}
 		changes = append(changes, resize)
 	}
 	if request.GetTimeLimit() != nil {

@@ -92,7 +92,9 @@ func New(_ context.Context, config Config) (*Isolator, error) {
 // A Request is an attempt that is about to start.
 type Request struct {
 	Attempt messages.AttemptID
-	GPUs    []gpu.GPU
+	// Root is a nested attempt's top-level ancestor, whose GPUs it has.
+	Root messages.AttemptID
+	GPUs []gpu.GPU
 	// Env is the image's environment, then the user's.
 	Env        []string
 	Privileged bool
@@ -109,11 +111,15 @@ func (i *Isolator) Prepare(ctx context.Context, request Request) (messages.Equip
 	if err != nil {
 		return messages.Equipment{}, err
 	}
-	if err := i.confine(ctx, inventory, request.Attempt, request.GPUs); err != nil {
+	name := request.Attempt.String()
+	if request.Root.Task == "" {
+		err = i.confine(ctx, inventory, request.Attempt, request.GPUs)
+	} else {
+		name, err = i.nest(ctx, request)
+	}
+	if err != nil {
 		return messages.Equipment{}, err
 	}
-
-	name := request.Attempt.String()
 	equipment.CgroupParent = i.tree.Parent(name)
 	uuids := make([]string, len(request.GPUs))
 	for n, granted := range request.GPUs {
@@ -190,6 +196,9 @@ func nodesOf(gpus []gpu.GPU) []gpu.Node {
 // Recover sees that a running attempt's filter is in place after the daemon's
 // restart. The attempt is not denied its GPUs for any moment.
 func (i *Isolator) Recover(ctx context.Context, attempt messages.AttemptID, gpus []gpu.GPU) error {
+	if name, err := i.locate(attempt); err != nil || name != attempt.String() {
+		return err // A nested attempt has no filter of its own.
+	}
 	inventory := i.machine.Inventory()
 	if inventory.Broken != "" && i.tree.Exists(attempt.String()) {
 		// The filter was made from better knowledge than there is now.
@@ -210,22 +219,34 @@ func (i *Isolator) Revoke(ctx context.Context, attempt messages.AttemptID) error
 // Drain kills all of the attempt's processes, paused ones too, and returns when
 // none is left. It needs no engine. If ctx ends first, the error names the pids.
 func (i *Isolator) Drain(ctx context.Context, attempt messages.AttemptID) error {
-	return i.tree.Drain(ctx, attempt.String())
+	name, err := i.locate(attempt)
+	if err != nil {
+		return err
+	}
+	return i.tree.Drain(ctx, name)
 }
 
 // Destroy removes the attempt's cgroup, and its filter with it. Call it only
 // when the container is gone.
 func (i *Isolator) Destroy(ctx context.Context, attempt messages.AttemptID) error {
-	// Someone may have started the ended container by hand.
-	if err := i.Drain(ctx, attempt); err != nil {
+	name, err := i.locate(attempt)
+	if err != nil {
 		return err
 	}
-	return i.tree.Remove(ctx, attempt.String())
+	// Someone may have started the ended container by hand.
+	if err := i.tree.Drain(ctx, name); err != nil {
+		return err
+	}
+	return i.tree.Remove(ctx, name)
 }
 
 // Attempts lists those of this instance that have a cgroup.
 func (i *Isolator) Attempts(context.Context) ([]messages.AttemptID, error) {
 	names, err := i.tree.Names()
+	for _, outer := range slices.Clone(names) {
+		nested, failure := i.tree.Nested(outer)
+		names, err = append(names, nested...), errors.Join(err, failure)
+	}
 	var attempts []messages.AttemptID
 	for _, name := range names {
 		if attempt, err := messages.ParseAttemptID(name); err == nil {

@@ -15,6 +15,7 @@ import (
 type Isolator interface {
 	Prepare(context.Context, isolator.Request) (messages.Equipment, error)
 	Recover(context.Context, messages.AttemptID, []gpu.GPU) error
+	CheckUpdate() error
 	Update(context.Context, messages.AttemptID, []gpu.GPU, int) ([]gpu.GPU, error)
 	Revoke(context.Context, messages.AttemptID) error
 	Drain(context.Context, messages.AttemptID) error

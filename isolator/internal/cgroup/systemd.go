@@ -22,7 +22,7 @@ import (
 type systemd struct{ root, instance string }
 
 func (s systemd) parent(name string) string {
-	return strings.TrimSuffix(s.root+"-"+s.instance+"-"+name, "-") + ".slice"
+	return strings.TrimSuffix(s.root+"-"+s.instance+"-"+strings.ReplaceAll(name, "/", "-"), "-") + ".slice"
 }
 
 func (s systemd) path(name string) string {
@@ -30,13 +30,16 @@ func (s systemd) path(name string) string {
 	if name == "" {
 		return base
 	}
+	if outer, _, nested := strings.Cut(name, "/"); nested {
+		base = filepath.Join(base, s.parent(outer))
+	}
 	return filepath.Join(base, s.parent(name))
 }
 
 func (s systemd) name(folder string) (string, bool) {
 	rest, ours := strings.CutPrefix(folder, s.root+"-"+s.instance+"-")
 	name, slice := strings.CutSuffix(rest, ".slice")
-	return name, ours && slice
+	return name[strings.LastIndex(name, "-")+1:], ours && slice
 }
 
 // claim starts the slice. It stays when it is empty, and so does its filter.

@@ -17,11 +17,14 @@ import (
 
 	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/gpu"
 )
 
 const mountPoint = "/sys/fs/cgroup"
 
-// A Tree holds one daemon's cgroups, each known by a name with no dash or slash.
+// A Tree holds one daemon's cgroups, each known by a name with no dash. The
+// name "outer/inner" is a cgroup nested in another, under that one's filter.
 type Tree struct {
 	kernel  kernel
 	manager manager
@@ -32,6 +35,8 @@ type kernel interface {
 	// hierarchies lists the mounts, ending with the one that filters devices.
 	hierarchies() []string
 	restrict(path string, filter Filter) error
+	// passDown opens nodes that the cgroup has just been granted to those below it.
+	passDown(path string, nodes []gpu.Node) error
 	populated(path string) (bool, error)
 	// kill sends SIGKILL to the cgroup's processes and its descendants', once.
 	kill(path string) error
@@ -43,7 +48,7 @@ type manager interface {
 	// parent is the cgroup as Docker's CgroupParent takes it.
 	parent(name string) string
 	path(name string) string
-	// name finds the name in a folder of the instance's cgroup.
+	// name finds the last part of the name in a cgroup's folder.
 	name(folder string) (string, bool)
 	// claim and release come before the folders are made and removed.
 	claim(ctx context.Context, name string) error
@@ -118,6 +123,13 @@ func (t *Tree) Create(ctx context.Context, name string) error {
 	if err := t.manager.claim(ctx, name); err != nil {
 		return err
 	}
+	if strings.Contains(name, "/") {
+		// Never the outer one too, which would have no filter.
+		if err := os.Mkdir(t.Folder(name), 0o755); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		return nil
+	}
 	err := os.MkdirAll(t.Folder(name), 0o755)
 	if errors.Is(err, fs.ErrNotExist) {
 		// Another daemon removed the shared root as it stopped.
@@ -130,6 +142,34 @@ func (t *Tree) Create(ctx context.Context, name string) error {
 // new filter grant is open throughout, and one that neither grants never is.
 func (t *Tree) Restrict(name string, filter Filter) error {
 	return t.kernel.restrict(t.manager.path(name), filter)
+}
+
+// PassDown opens nodes that the cgroup's filter grants to the containers already in it.
+func (t *Tree) PassDown(name string, nodes []gpu.Node) error {
+	return t.kernel.passDown(t.manager.path(name), nodes)
+}
+
+// Processes lists those in or under the cgroup.
+func (t *Tree) Processes(name string) ([]int, error) {
+	return processes(t.kernel, t.manager.path(name))
+}
+
+// Path is the cgroup as /proc/PID/cgroup has it.
+func (t *Tree) Path(name string) string { return t.manager.path(name) }
+
+// Nested lists the names of what lies directly in a cgroup, containers included.
+func (t *Tree) Nested(outer string) ([]string, error) {
+	entries, err := os.ReadDir(t.Folder(outer))
+	if err != nil && !vanished(err) {
+		return nil, err
+	}
+	var names []string
+	for _, entry := range entries {
+		if name, ok := t.manager.name(entry.Name()); ok && entry.IsDir() {
+			names = append(names, name)
+		}
+	}
+	return names, nil
 }
 
 // Drain kills every process in and under the cgroup, and waits until none is left.

@@ -64,6 +64,19 @@ func (v1) restrict(path string, filter Filter) error {
 	return nil
 }
 
+// passDown goes from the top, since a cgroup can be granted only what its parent has.
+func (v1) passDown(path string, nodes []gpu.Node) error {
+	folders, err := descend(filepath.Join(mountPoint, "devices", path))
+	for _, folder := range folders {
+		for _, node := range nodes {
+			if failure := write(folder, "devices.allow", ChildRule(node)); failure != nil && !vanished(failure) {
+				return fmt.Errorf("failed to grant access to %s (%s): %w", node.Path, number(node), failure)
+			}
+		}
+	}
+	return err
+}
+
 func (v v1) populated(path string) (bool, error) {
 	pids, err := processes(v, path)
 	return len(pids) > 0, err

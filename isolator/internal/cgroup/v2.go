@@ -15,6 +15,8 @@ import (
 	"github.com/containerd/cgroups/v3/cgroup2"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/gpu"
 )
 
 // programName tells berth's device programs from systemd's.
@@ -117,6 +119,9 @@ func detachIfOurs(target int, id ebpf.ProgramID) error {
 	}
 	return link.RawDetachProgram(link.RawDetachProgramOptions{Target: target, Program: program, Attach: ebpf.AttachCGroupDevice})
 }
+
+// passDown has nothing to do: each container's own program allows every GPU.
+func (v2) passDown(string, []gpu.Node) error { return nil }
 
 func (v2) populated(path string) (bool, error) {
 	events, err := os.ReadFile(filepath.Join(mountPoint, path, "cgroup.events"))
