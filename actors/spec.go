@@ -19,6 +19,7 @@ import (
 const (
 	maxSpecBytes = 256 << 10
 	maxGPUs      = 1024
+	minShare     = 0.001
 	// The lower limits are the engine's. The upper ones only keep sums from overflowing.
 	minCPUs, maxCPUs               = 0.01, 1e6
 	minMemoryBytes, maxMemoryBytes = 6 << 20, 1 << 50
@@ -37,8 +38,8 @@ func checkSpec(spec *berthv1.TaskSpec) error {
 	if name := spec.GetName(); name != "" && !namePattern.MatchString(name) {
 		return fmt.Errorf("the name %.140q is not allowed: use up to 128 letters, digits, '_', '.' and '-', beginning with a letter or digit", name)
 	}
-	return cmp.Or(checkImage(spec.GetImage()), checkGPUs(spec.GetGpus()), checkLimits(spec), checkProcess(spec),
-		checkMounts(spec.GetMounts()), checkRestart(spec))
+	return cmp.Or(checkImage(spec.GetImage()), checkNesting(spec), checkGPUs(spec.GetGpus()), checkLimits(spec), checkProcess(spec),
+		checkRestart(spec), checkQueueing(spec), checkArray(spec), checkContainer(spec))
 }
 
 func checkImage(image string) error {
@@ -52,16 +53,22 @@ func checkImage(image string) error {
 }
 
 func checkGPUs(want *berthv1.GpuRequest) error {
-	count := want.GetCount()
-	ways := len(slices.DeleteFunc([]bool{count != 0, want.GetAll(), len(want.GetDevices()) > 0}, func(set bool) bool { return !set }))
+	count, share := want.GetCount(), want.GetShare()
+	ways := len(slices.DeleteFunc([]bool{count != 0, want.GetAll(), len(want.GetDevices()) > 0, share != 0}, func(set bool) bool { return !set }))
 	filtered := want.GetModel() != "" || want.GetMinMemoryBytes() != 0 || want.GetMigProfile() != ""
 	switch {
+	case count > 0 && count != math.Trunc(count):
+		return fmt.Errorf("The 'gpus' resource must be an unsigned integer, not %g; for a part of one GPU, use --gpu-share", count)
 	case count < 0 || count != math.Trunc(count) || math.IsInf(count, 0):
 		return fmt.Errorf("The 'gpus' resource must be an unsigned integer, not %g", count)
 	case count > maxGPUs || len(want.GetDevices()) > maxGPUs:
 		return fmt.Errorf("a task can ask for at most %d GPUs", maxGPUs)
 	case ways > 1:
-		return errors.New("ask for GPUs in one way: a count, all, or a list of devices")
+		return errors.New("ask for GPUs in one way: a count, all, a list of devices, or a share")
+	case share != 0 && (share < minShare || share > 1 || math.IsNaN(share)):
+		return fmt.Errorf("--gpu-share %g is out of range; give from %g to 1, or use --gpus for whole GPUs", share, minShare)
+	case share != 0 && want.GetMigProfile() != "":
+		return errors.New("a MIG instance cannot be shared; drop --gpu-share or the profile")
 	case want.GetMinMemoryBytes() < 0:
 		return errors.New("the GPUs' least memory is negative; give a size such as 40g")
 	case filtered && ways == 0:
@@ -86,30 +93,13 @@ func checkProcess(spec *berthv1.TaskSpec) error {
 	if dir := spec.GetWorkingDir(); dir != "" && !path.IsAbs(dir) {
 		return fmt.Errorf("the working folder %.300q is not an absolute path; begin it with /", dir)
 	}
-	if slices.ContainsFunc(spec.GetCommand(), hasNUL) || hasNUL(spec.GetWorkingDir()) || hasNUL(spec.GetNetwork()) {
-		return errors.New("the command, working folder or network contains a NUL byte; remove it")
+	if slices.ContainsFunc(slices.Concat(spec.GetEntrypoint().GetArgs(), spec.GetCommand()), hasNUL) || hasNUL(spec.GetWorkingDir()) || hasNUL(spec.GetNetwork()) {
+		return errors.New("the entrypoint, command, working folder or network contains a NUL byte; remove it")
 	}
 	for name, value := range spec.GetEnv() {
 		if name == "" || strings.Contains(name, "=") || hasNUL(name) || hasNUL(value) {
 			return fmt.Errorf("the variable %.140q is not allowed: it needs a name without '=', and no NUL byte", name)
 		}
-	}
-	return nil
-}
-
-func checkMounts(mounts []*berthv1.Mount) error {
-	targets := map[string]bool{}
-	for _, mount := range mounts {
-		source, target := mount.GetSource(), path.Clean(mount.GetTarget())
-		switch {
-		case !path.IsAbs(target) || target == "/" || hasNUL(target):
-			return fmt.Errorf("cannot mount at %.300q; give an absolute path other than /", mount.GetTarget())
-		case targets[target]:
-			return fmt.Errorf("two mounts are at %.300q; drop one", target)
-		case hasNUL(source) || source != "" && !path.IsAbs(source) && !namePattern.MatchString(source):
-			return fmt.Errorf("cannot mount %.300q; give an absolute path or a volume's name", source)
-		}
-		targets[target] = true
 	}
 	return nil
 }
