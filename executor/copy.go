@@ -19,12 +19,8 @@ func (r *Runtime) CopyOut(ctx context.Context, attempt messages.AttemptID, path 
 	if err != nil {
 		return err
 	}
-	launch, err := r.root.Attempt(attempt).Launch()
-	if err != nil {
+	if done, err := r.copyConfined(ctx, attempt, path, to); done || err != nil {
 		return err
-	}
-	if launch.Owner != nil && len(launch.Spec.GetMounts()) > 0 {
-		return errors.New("cannot copy from a user's task that has mounts")
 	}
 	err = r.engine.CopyOut(ctx, container.ID, path, to)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -79,6 +79,9 @@ func (r *Runtime) RemoveContainer(ctx context.Context, attempt messages.AttemptI
 	if err := r.dismiss(ctx, attempt); err != nil {
 		return fmt.Errorf("wait for the executor: %w", err)
 	}
+	if err := r.unconfine(attempt); err != nil {
+		return err
+	}
 	return dir.Remove()
 }
 

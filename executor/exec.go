@@ -34,13 +34,17 @@ func (r *Runtime) Exec(ctx context.Context, attempt messages.AttemptID, first *b
 	if err != nil {
 		return 0, err
 	}
+	launch, err := r.root.Attempt(attempt).Launch()
+	if err != nil {
+		return 0, err
+	}
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	// The connection outlasts the client, so that a start under way is seen through and hung up on.
 	lasting, disconnect := context.WithCancel(context.WithoutCancel(ctx))
 	defer disconnect()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(hangUpTimeout, disconnect) })()
-	process, err := r.engine.Exec(lasting, container.ID, first)
+	process, err := r.engine.Exec(lasting, container.ID, first, launch.Owner != nil)
 	if err != nil {
 		return 0, fmt.Errorf("run the command: %w", err)
 	}

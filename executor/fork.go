@@ -16,9 +16,10 @@ import (
 	"github.com/berth/berth/messages"
 )
 
-// environment keeps an executor small, and the daemon's secrets from it.
-func environment() []string {
-	env := []string{"GOMAXPROCS=1", "GOGC=25"}
+// environment keeps an executor small, and the daemon's secrets from it. It
+// names the engine's socket, which may have moved since the launch.
+func environment(dockerHost string) []string {
+	env := []string{"GOMAXPROCS=1", "GOGC=25", "DOCKER_HOST=" + dockerHost}
 	for _, name := range []string{"GODEBUG", "GOTRACEBACK", "GORACE"} {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
@@ -81,7 +82,7 @@ func (r *Runtime) fork(ctx context.Context, attempt messages.AttemptID) (*Gate, 
 	if _, err := dir.Launch(); err != nil {
 		return nil, fmt.Errorf("fork the executor: %w", err)
 	}
-	cmd, opener, err := startExecutor(dir)
+	cmd, opener, err := startExecutor(dir, r.engine.Host())
 	if err != nil {
 		return nil, fmt.Errorf("fork the executor: %w", err)
 	}
@@ -96,7 +97,7 @@ func (r *Runtime) fork(ctx context.Context, attempt messages.AttemptID) (*Gate, 
 }
 
 // startExecutor returns the process and the writing end of its gate.
-func startExecutor(dir rundir.Attempt) (*exec.Cmd, *os.File, error) {
+func startExecutor(dir rundir.Attempt, dockerHost string) (*exec.Cmd, *os.File, error) {
 	socket, err := control.Bind(dir)
 	if err != nil {
 		return nil, nil, err
@@ -112,7 +113,7 @@ func startExecutor(dir rundir.Attempt) (*exec.Cmd, *os.File, error) {
 		// Not the binary's path, which an upgrade may have given to another version.
 		Path:        "/proc/self/exe",
 		Args:        []string{Name, string(dir)},
-		Env:         environment(),
+		Env:         environment(dockerHost),
 		Dir:         dir.Task().Sandbox(),
 		ExtraFiles:  []*os.File{gateFD - 3: gate, socketFD - 3: socket},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},

@@ -119,6 +119,9 @@ func (r *Runtime) PrepareLogs(ctx context.Context, launch messages.Launch) error
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if err := r.confine(ctx, &launch); err != nil {
+		return err
+	}
 	boot, err := rundir.Boot()
 	if err != nil {
 		return err

@@ -29,6 +29,7 @@ func (r *Runtime) Watch(ctx context.Context, attempt messages.AttemptID, report 
 		began := time.Now()
 		exit, err := w.follow(ctx)
 		if exit != nil {
+			r.unpin(attempt)
 			w.tell(exit.Progress)
 			return *exit, nil
 		}
@@ -54,6 +55,9 @@ type watcher struct {
 }
 
 func (w *watcher) tell(progress messages.Progress) {
+	if w.last.StartedAt.IsZero() && !progress.StartedAt.IsZero() {
+		w.runtime.unpin(w.attempt)
+	}
 	if !reflect.DeepEqual(progress, w.last) {
 		w.last = progress
 		w.report(progress)

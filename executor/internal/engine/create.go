@@ -52,6 +52,7 @@ func (c *Client) Create(ctx context.Context, plan Plan) (id, notice string, err 
 	if host.Ulimits, capped = plan.ulimits(c.canRaiseLimits(ctx)); capped {
 		notice = "--ulimit memlock=-1 gives the Docker engine's own limit, which it cannot lift without CAP_SYS_RESOURCE"
 	}
+	plan.confine(config, host)
 	if err := plan.makeBindSources(); err != nil {
 		return "", "", err
 	}
@@ -63,7 +64,10 @@ func (c *Client) Create(ctx context.Context, plan Plan) (id, notice string, err 
 		if id = created.ID; errdefs.IsConflict(err) {
 			return ErrNameInUse
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return plan.furnish(ctx, api, id)
 	})
 	return id, notice, err
 }

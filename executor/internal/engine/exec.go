@@ -21,7 +21,7 @@ type Exec struct {
 
 // Exec runs a command with the container's user, environment and limits. The
 // engine answers before the process exists.
-func (c *Client) Exec(ctx context.Context, id string, request *berthv1.ExecRequest) (*Exec, error) {
+func (c *Client) Exec(ctx context.Context, id string, request *berthv1.ExecRequest, confined bool) (*Exec, error) {
 	api, hangUp, err := c.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -31,10 +31,14 @@ func (c *Client) Exec(ctx context.Context, id string, request *berthv1.ExecReque
 	if input := request.GetInput(); terminal && input.GetRows() > 0 {
 		size = &[2]uint{uint(input.GetRows()), uint(input.GetColumns())}
 	}
-	created, err := api.ContainerExecCreate(ctx, id, container.ExecOptions{
+	options := container.ExecOptions{
 		Cmd: request.GetCommand(), Tty: terminal, ConsoleSize: size, DetachKeys: noDetachKeys,
 		AttachStdin: request.GetStdin(), AttachStdout: true, AttachStderr: true,
-	})
+	}
+	if confined {
+		confineExec(&options)
+	}
+	created, err := api.ContainerExecCreate(ctx, id, options)
 	if err != nil {
 		hangUp()
 		return nil, c.classify(ctx, err)

@@ -48,10 +48,14 @@ func (t Task) Logs() string { return filepath.Join(string(t), "logs") }
 func (t Task) Sandbox() string { return filepath.Join(string(t), "sandbox") }
 
 func (t Task) create() error {
-	for _, dir := range []string{t.Logs(), t.Sandbox()} {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
-		}
+	if err := os.MkdirAll(t.Logs(), 0o700); err != nil {
+		return err
+	}
+	if !missing(t.Sandbox()) {
+		return nil // It may be one user's own.
+	}
+	if err := os.Mkdir(t.Sandbox(), 0o700); err != nil {
+		return err
 	}
 	// The image may run as any user. The folders above keep the host's users out.
 	return os.Chmod(t.Sandbox(), 0o777)

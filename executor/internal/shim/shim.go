@@ -90,7 +90,7 @@ func newShim(dir rundir.Attempt, server *control.Server) (*shim, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := engine.New(launch.DockerHost, launch.Instance)
+	client, err := engine.New(cmp.Or(os.Getenv("DOCKER_HOST"), launch.DockerHost), launch.Instance)
 	if err != nil {
 		return nil, err
 	}
