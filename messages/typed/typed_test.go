@@ -141,6 +141,8 @@ var mistakes = map[string]string{
 	"a:\n  b: 1\n  c: 2\n d: 3\n":  "f:4: this is not YAML",
 	"a: 1\nb: \x1b\nc: 1\n":        "f:2: this is not YAML",
 	"a: &a [*a]":                   "f:1: ",
+	"```yaml\ngpus: 1\n```\n":      "remove the lines of backquotes",
+	"// a note\n{\"gpus\": 1}\n":   "begin comments with #",
 	"gpus: [1]\n":                  "f:1: gpus needs a single value",
 	"gpus: 1\nmax-time:\u00a02\n":  "f:2: this has a no-break space",
 	"gpus: “1”\n":                  "f:1: this has curly quotes",

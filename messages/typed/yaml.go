@@ -48,8 +48,11 @@ func Parse(name, text string) ([]Node, error) {
 
 var (
 	// The parser refuses any version but 1.1. They differ only in the types of scalars.
-	versionLine = regexp.MustCompile(`(?m)^%YAML 1\.2$`)
-	jsonEscape  = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
+	versionLine  = regexp.MustCompile(`(?m)^%YAML 1\.2$`)
+	jsonEscape   = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
+	slashComment = regexp.MustCompile(`(?m)^\s*// `)
+	// indicator finds a value that begins with one of YAML's own signs.
+	indicator = regexp.MustCompile("(^|[\\s,[{])[@*%`]")
 )
 
 // withoutJSONEscapes spells out the escapes that JSON has and the parser lacks:
@@ -88,7 +91,11 @@ func syntaxError(name, text string, err error) error {
 		return fmt.Errorf("%s:%d: %s", name, line, noBreakSpace)
 	case strings.HasPrefix(strings.TrimLeft(culprit, " "), "\t"):
 		advice = "indent with spaces, not tabs"
-	case strings.ContainsAny(culprit, "@*%`"):
+	case strings.HasPrefix(culprit, "```"):
+		advice = "remove the lines of backquotes"
+	case slashComment.MatchString(text):
+		advice = "begin comments with #, not //"
+	case indicator.MatchString(culprit):
 		advice = "if a value begins with @, *, % or `, put the value in quotes"
 	}
 	return fmt.Errorf("%s:%d: this is not YAML (%s): %s", name, line, printable(problem), advice)

@@ -181,9 +181,11 @@ func TestReloadTakesOnlyAWholeGoodFile(t *testing.T) {
 		}
 	}
 	expect(0, 2, "")
-	if write(t, path, ""); source.Reload() {
-		t.Fatal("a file was taken while an editor had it empty")
+	if write(t, path, "roles:"); source.Reload() {
+		t.Fatal("a file was taken while it was half written")
 	}
+	write(t, path, "")
+	expect(1, 2, "is empty")
 	write(t, path, "roles: {a: {weight: 3}}")
 	expect(1, 3, "")
 	write(t, path, "roles: {a: {weight: 4}, b: {wait: 1}}")

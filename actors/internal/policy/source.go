@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 
 	"github.com/berth/berth/messages"
@@ -65,6 +66,9 @@ func (s *Source) Reload() (changed bool) {
 	next := state{policy: s.state.Load().policy}
 	if roles, err := s.seen.roles(s.path); err != nil {
 		next.problem = err.Error()
+	} else if strings.TrimSpace(s.seen.text) == "" {
+		// As a save to a full disk leaves it.
+		next.problem = s.path + ` is empty: to drop every rule, write "roles: {}"`
 	} else {
 		next.policy.Roles = roles
 	}
