@@ -22,6 +22,20 @@ func (w *world) check() {
 }
 
 // checkExclusion sees that whoever can reach a GPU owns it in the ledger. With
+// checkLedger, no two can unless both share, and none is freed too soon.
+func (w *world) checkExclusion() {
+	for _, a := range w.attempts {
+		if !a.alive && !a.starting {
+			continue
+		}
+		for _, uuid := range slices.Concat(a.open, a.allowed) {
+			if owners := w.scheduler.Owners(uuid); !slices.Contains(owners, a.id) {
+				w.fail("%s can still open %s, which the ledger gives to %v", a.id, uuid, owners)
+			}
+		}
+	}
+}
+
 // checkLedger sees that no GPU is given out more than once over, and that each
 // owner will give it back.
 func (w *world) checkLedger() {

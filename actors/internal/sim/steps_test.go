@@ -39,7 +39,7 @@ func (w *world) work(t *task) {
 		}
 		answer.Err = "cancelled"
 	case lifecycle.Running, lifecycle.Stopping:
-		over := actor.job.cancelled || state.Phase == lifecycle.Stopping && !w.now.Before(state.Stop.Deadline)
+		over := actor.job.cancelled || state.Phase == lifecycle.Stopping && !w.now.Before(state.Ending().Deadline)
 		if !over && a.exit == nil {
 			w.watch(actor, a)
 			return
