@@ -11,19 +11,31 @@ import (
 	"github.com/berth/berth/messages"
 )
 
+// whole is all of a GPU, in the thousandths that shares are counted in.
+const whole = 1000
+
 // A Ledger maps UUIDs to owners, so that a grant outlasts its GPU's renumbering
 // or disappearance.
 type Ledger struct {
-	owners map[string]messages.AttemptID
+	parts map[string][]part
+}
+
+// A part with no share is the whole GPU, and is the only one.
+type part struct {
+	owner messages.AttemptID
+	share int64
 }
 
 // New returns a ledger in which every GPU is free.
-func New() *Ledger { return &Ledger{owners: map[string]messages.AttemptID{}} }
+func New() *Ledger { return &Ledger{parts: map[string][]part{}} }
 
-// Owner returns the attempt that holds a GPU.
-func (l *Ledger) Owner(uuid string) (messages.AttemptID, bool) {
-	owner, held := l.owners[uuid]
-	return owner, held
+// Owners returns the attempts that hold a GPU: several only if each asked to share it.
+func (l *Ledger) Owners(uuid string) []messages.AttemptID {
+	var owners []messages.AttemptID
+	for _, held := range l.parts[uuid] {
+		owners = append(owners, held.owner)
+	}
+	return owners
 }
 
 // Allocate gives owner count of the candidates that are free. place chooses among them.
@@ -31,10 +43,7 @@ func (l *Ledger) Allocate(owner messages.AttemptID, count int, candidates []gpu.
 	if count == 0 {
 		return nil, nil
 	}
-	free := slices.DeleteFunc(slices.Clone(candidates), func(candidate gpu.GPU) bool {
-		_, held := l.owners[candidate.UUID]
-		return held
-	})
+	free := slices.DeleteFunc(slices.Clone(candidates), func(candidate gpu.GPU) bool { return len(l.parts[candidate.UUID]) > 0 })
 	if len(free) < count {
 		return nil, ShortageError{Requested: count, Available: len(free)}
 	}
@@ -46,7 +55,7 @@ func (l *Ledger) Allocate(owner messages.AttemptID, count int, candidates []gpu.
 func (l *Ledger) AllocateSet(owner messages.AttemptID, uuids []string) error {
 	var taken []string
 	for _, uuid := range uuids {
-		if _, held := l.owners[uuid]; held {
+		if len(l.parts[uuid]) > 0 {
 			taken = append(taken, uuid)
 		}
 	}
@@ -54,16 +63,34 @@ func (l *Ledger) AllocateSet(owner messages.AttemptID, uuids []string) error {
 		return NotAvailableError(taken)
 	}
 	for _, uuid := range uuids {
-		l.owners[uuid] = owner
+		l.parts[uuid] = []part{{owner: owner}}
 	}
 	return nil
 }
 
-// Deallocate frees the named GPUs, if owner holds them all.
+// AllocateShare gives owner some thousandths of a GPU that is free, or that is
+// held only by others who share it.
+func (l *Ledger) AllocateShare(owner messages.AttemptID, uuid string, share int64) error {
+	left := int64(whole)
+	for _, held := range l.parts[uuid] {
+		if held.share == 0 || held.owner == owner {
+			return NotAvailableError{uuid}
+		}
+		left -= held.share
+	}
+	if share <= 0 || share > left {
+		return fmt.Errorf("cannot give %g of GPU %s, which has %g left", float64(share)/whole, uuid, float64(left)/whole)
+	}
+	l.parts[uuid] = append(l.parts[uuid], part{owner, share})
+	return nil
+}
+
+// Deallocate ends owner's hold on the named GPUs, if it holds them all.
 func (l *Ledger) Deallocate(owner messages.AttemptID, uuids []string) error {
+	owned := func(held part) bool { return held.owner == owner }
 	var foreign []string
 	for _, uuid := range uuids {
-		if l.owners[uuid] != owner {
+		if !slices.ContainsFunc(l.parts[uuid], owned) {
 			foreign = append(foreign, uuid)
 		}
 	}
@@ -71,7 +98,9 @@ func (l *Ledger) Deallocate(owner messages.AttemptID, uuids []string) error {
 		return fmt.Errorf("%s are not allocated to %s", set(foreign), owner)
 	}
 	for _, uuid := range uuids {
-		delete(l.owners, uuid)
+		if l.parts[uuid] = slices.DeleteFunc(l.parts[uuid], owned); len(l.parts[uuid]) == 0 {
+			delete(l.parts, uuid)
+		}
 	}
 	return nil
 }

@@ -20,8 +20,13 @@ func lowest(free []gpu.GPU, count int) []gpu.GPU { return free[:count] }
 func owners(l *Ledger) string {
 	var text strings.Builder
 	for _, g := range four {
-		owner, _ := l.Owner(g.UUID)
-		text.WriteByte((owner.Task + "-")[0])
+		holders := l.Owners(g.UUID)
+		for _, owner := range holders {
+			text.WriteByte(owner.Task[0])
+		}
+		if len(holders) == 0 {
+			text.WriteByte('-')
+		}
 	}
 	return text.String()
 }
@@ -45,6 +50,14 @@ func TestEachChangeIsAllOrNothing(t *testing.T) {
 		{func() error { return l.Deallocate(first, []string{"a", "b"}) }, "", "---s"},
 		{func() error { return count(second, 1) }, "", "s--s"},
 		{func() error { return l.Deallocate(first, []string{"a", "b"}) }, "gpus { a, b } are not allocated to first.1", "s--s"},
+		{func() error { return l.AllocateShare(first, "a", 250) }, "gpus { a } are not available", "s--s"},
+		{func() error { return l.AllocateShare(first, "b", 750) }, "", "sf-s"},
+		{func() error { return l.AllocateShare(first, "b", 250) }, "gpus { b } are not available", "sf-s"},
+		{func() error { return l.AllocateSet(second, []string{"b"}) }, "gpus { b } are not available", "sf-s"},
+		{func() error { return l.AllocateShare(second, "b", 251) }, "cannot give 0.251 of GPU b, which has 0.25 left", "sf-s"},
+		{func() error { return l.AllocateShare(second, "b", 250) }, "", "sfs-s"},
+		{func() error { return l.Deallocate(first, []string{"b"}) }, "", "ss-s"},
+		{func() error { return count(first, 2) }, "Requested 2 gpus but only 1 available", "ss-s"},
 	} {
 		got := ""
 		if err := step.do(); err != nil {

@@ -2,27 +2,102 @@ package schedule
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
-	"github.com/berth/berth/actors/internal/policy"
+	"github.com/berth/berth/actors/internal/ledger"
+	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
-	"github.com/berth/berth/messages/berthv1"
 )
 
-// A Wait is what a queued claim is told.
-type Wait struct {
-	Reason string
-	Place  int
-	Start  time.Time
+var errShareIsFixed = errors.New("a running task cannot begin or cease to share a GPU, or change its share; run it again")
+
+// Grow raises a grant to at least the claim's count of GPUs, cpus and memory, or
+// changes nothing. It returns all the grant's GPUs, the old ones first.
+func (s *Scheduler) Grow(claim Claim, now time.Time) ([]gpu.GPU, error) {
+	s.now = now
+	g := s.grants[claim.Attempt]
+	if g == nil {
+		return nil, messages.ErrDestroyed
+	}
+	count := max(int(claim.Spec.GetGpus().GetCount())-len(g.uuids), 0)
+	more := claim.scalars().Beyond(g.amounts)
+	more[roletree.GPUs] = int64(count) * unit
+	switch {
+	case claim.gpuShare() != g.gpuShare():
+		return nil, errShareIsFixed
+	case more.IsZero():
+		return s.gpusOf(g), nil
+	case g.stopping:
+		return nil, errors.New("the task is being stopped")
+	}
+
+	t := &ticket{Claim: claim, demand: demand{need: need{preemptible: g.preemptible()}}}
+	if count > 0 {
+		var err error
+		if t, err = s.newTicket(claim); err != nil {
+			return nil, err
+		}
+	}
+	t.account, t.count, t.amounts = g.account, count, more
+	p := s.plan()
+	if p.start != nil { // It starts at the next call that can say so.
+		p.kept = append(p.kept, &reservation{ticket: p.start.ticket})
+	}
+	if found := s.obstacle(t, p.kept); found.cause != nothing {
+		return nil, fmt.Errorf("cannot grow: %s", s.words(t, found, p.kept))
+	}
+	added, err := s.take(t, p.kept)
+	if err != nil {
+		return nil, err
+	}
+	s.revise(g, func() {
+		g.Claim, g.uuids, g.amounts = claim, slices.Concat(g.uuids, ledger.UUIDs(added)), g.amounts.Plus(more)
+	})
+	s.outlook = nil
+	return s.gpusOf(g), nil
 }
 
-func (s *Scheduler) ExplainOne(attempt messages.AttemptID) Wait       { return s.Explain()[attempt] }
-func (s *Scheduler) Started(messages.AttemptID, time.Time) []Decision { return nil }
-func (s *Scheduler) Retime(Claim, time.Time) []Decision               { return nil }
-func (s *Scheduler) SetPolicy(policy.Policy, time.Time) []Decision    { return nil }
-func (s *Scheduler) Roles() []*berthv1.Role                           { return nil }
-func (s *Scheduler) Grow(Claim, time.Time) ([]gpu.GPU, error)         { return nil, errors.ErrUnsupported }
-func (s *Scheduler) Shrink(Claim, []string, time.Time) ([]Decision, error) {
-	return nil, errors.ErrUnsupported
+// Shrink lowers a grant to the GPUs in keep and to the claim's cpus and memory,
+// and returns what that decides. It raises nothing, so a repeat frees nothing.
+func (s *Scheduler) Shrink(claim Claim, keep []string, now time.Time) ([]Decision, error) {
+	s.now = now
+	g := s.grants[claim.Attempt]
+	if g == nil {
+		return nil, nil // It has been released, and holds less still.
+	}
+	if at := slices.IndexFunc(keep, func(uuid string) bool { return !slices.Contains(g.uuids, uuid) }); at >= 0 {
+		return nil, fmt.Errorf("%s cannot keep GPU %s, which it does not hold", claim.Attempt, keep[at])
+	}
+	if len(keep) > 0 && claim.gpuShare() != g.gpuShare() {
+		return nil, errShareIsFixed
+	}
+	var kept, returned []string
+	for _, uuid := range g.uuids {
+		if slices.Contains(keep, uuid) {
+			kept = append(kept, uuid)
+		} else {
+			returned = append(returned, uuid)
+		}
+	}
+	if err := s.giveBack(g.Attempt, returned); err != nil {
+		return nil, err
+	}
+	s.revise(g, func() { g.Claim, g.uuids, g.amounts = claim, kept, g.amounts.Min(claim.scalars()) })
+	return s.dispatch(), nil
+}
+
+// Retime takes a queued or running attempt's new time limit, and returns what that decides.
+func (s *Scheduler) Retime(claim Claim, now time.Time) []Decision {
+	s.now = now
+	if g := s.grants[claim.Attempt]; g != nil {
+		s.revise(g, func() { g.Spec = claim.Spec })
+	} else if t := s.queue.tickets[claim.Attempt]; t != nil {
+		s.queue.remove(t)
+		t.Spec, t.stay = claim.Spec, claim.longestStay()
+		s.queue.add(t)
+	}
+	return s.dispatch()
 }

@@ -1,15 +1,16 @@
-// Package schedule decides who gets what: a first-come queue over the GPU
-// ledger and the node's cpus and memory. It has no clock and does no I/O.
+// Package schedule decides who gets what: a fair queue over the role tree, the
+// GPU ledger and the node's cpus and memory. It has no clock and does no I/O.
 package schedule
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/berth/berth/actors/internal/ledger"
 	"github.com/berth/berth/actors/internal/policy"
+	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 )
@@ -18,197 +19,317 @@ import (
 // outlast a request that is still in a mailbox.
 const releasedMemory = 4096
 
-// A Scheduler is the node's queue and grants. Each call that changes it leaves
-// nothing in the queue that could be granted.
+// A Scheduler is the node's queue and grants. Each call that returns decisions
+// leaves nothing in the queue that could be granted.
 type Scheduler struct {
-	capacity, used Scalars
-	view           View
-	ledger         *ledger.Ledger
-	grants         map[messages.AttemptID]grant
-	queue          []ticket
-	released       []messages.AttemptID
+	capacity Scalars
+	rules    policy.Policy
+	view     View
+	// now is the time given to the latest call.
+	now time.Time
+
+	tree *roletree.Tree
+	// claims counts each submitter's tickets and grants.
+	claims map[roletree.Submitter]int
+	past   pastUse
+	// Reservations bind every task, and guarantees those that cannot be evicted.
+	reserved, guaranteed *roletree.Floors
+	// floored are the roles with either, each before its parent.
+	floored []*account
+
+	ledger *ledger.Ledger
+	// slots follows the inventory, and placeOf finds a UUID in both.
+	slots   []slot
+	placeOf map[string]int
 	// cooling holds the GPUs that were still in use when given back, and when that was.
 	cooling map[string]time.Time
-	// reasons is Explain's answer, until something changes.
-	reasons map[messages.AttemptID]Wait
+	grants  map[messages.AttemptID]*grant
+	// holders are the grants that hold anything, by when they end.
+	holders   []*grant
+	supposing bool
+	released  []messages.AttemptID
+
+	queue *queue
+	// pinned tickets come first, in this order, whatever the shares.
+	pinned  []*ticket
+	outlook *outlook
 }
 
-type grant struct {
-	claim   Claim
-	uuids   []string
-	gpus    []gpu.GPU
-	scalars Scalars
-}
-
-// A Decision ends a claim's wait, with a grant or a refusal.
+// A Decision ends a claim's wait, with a grant or a refusal, or evicts a grant.
 type Decision struct {
 	Attempt messages.AttemptID
 	GPUs    []gpu.GPU
 	Err     error
-	Evict   string
+	// Evict says why the attempt, which has been granted, must stop and queue again.
+	Evict string
 }
 
 // A Holding is a grant read from the store.
 type Holding struct {
 	Claim
-	UUIDs     []string
+	UUIDs []string
+	// StartedAt is zero if it has only been offered.
 	StartedAt time.Time
+	// Stopping is set if it is on its way out, so that no other is evicted in its stead.
+	Stopping bool
+}
+
+func newScheduler(capacity Scalars, rules policy.Policy, view View, past pastUse, now time.Time) *Scheduler {
+	s := &Scheduler{
+		capacity: capacity, rules: rules, view: view, now: now, past: past,
+		tree: roletree.New(), claims: map[roletree.Submitter]int{},
+		ledger: ledger.New(), cooling: map[string]time.Time{}, grants: map[messages.AttemptID]*grant{},
+	}
+	must(s.tree.AddNode(here, roletree.Node{}, nil))
+	s.queue = newQueue(s.tree, past)
+	s.rebuild()
+	return s
 }
 
 // Recover builds a scheduler from the tasks' records. Every holding is in place
 // before any queued claim is looked at. The claims' owners learn their fate by
-// repeating Allocate.
-func Recover(capacity Scalars, _ policy.Policy, view View, held []Holding, queued []Claim, _ time.Time) (*Scheduler, error) {
-	s := &Scheduler{
-		capacity: capacity, view: view, ledger: ledger.New(),
-		grants: map[messages.AttemptID]grant{}, cooling: map[string]time.Time{},
-	}
-	for _, holding := range held {
-		if err := s.ledger.AllocateSet(holding.Attempt, holding.UUIDs); err != nil {
-			return nil, fmt.Errorf("restore the grant of %s: %w", holding.Attempt, err)
+// repeating Allocate, and evictions are repeated by Observe.
+func Recover(capacity Scalars, rules policy.Policy, view View, held []Holding, queued []Claim, now time.Time) (*Scheduler, error) {
+	s := newScheduler(capacity, rules, view, pastUse{}, now)
+	queued = slices.SortedFunc(slices.Values(queued), byAge)
+	for _, h := range held {
+		g := &grant{
+			Claim: h.Claim, uuids: h.UUIDs, amounts: h.scalars(), stopping: h.Stopping,
+			grantedAt: now, startedAt: h.StartedAt, chargedAt: h.StartedAt,
 		}
-		s.book(holding.Attempt, grant{claim: holding.Claim, uuids: holding.UUIDs, scalars: holding.scalars()})
+		if !h.StartedAt.IsZero() {
+			g.grantedAt = h.StartedAt
+		}
+		// The record does not say whether it passed a reservation, but it did if it
+		// runs while an older claim waits, unless its user's share was the lower.
+		g.passed = g.preemptible() && len(queued) > 0 && byAge(queued[0], h.Claim) < 0
+		if err := s.restore(g); err != nil {
+			return nil, fmt.Errorf("restore the grant of %s: %w", h.Attempt, err)
+		}
 	}
 	for _, claim := range queued {
-		if t, err := newTicket(claim, capacity, view.Inventory); err == nil {
-			s.queue = append(s.queue, t)
+		if t, err := s.read(claim); err == nil {
+			s.enqueue(t)
 		}
 	}
-	slices.SortFunc(s.queue, byTurn)
 	s.dispatch()
 	return s, nil
 }
 
-// Admit fails if the claim could never fit, or may not wait and would have to.
-// It changes nothing.
-func (s *Scheduler) Admit(claim Claim, _ time.Time) error {
-	t, err := newTicket(claim, s.capacity, s.view.Inventory)
-	if err != nil || !claim.noWait() {
+func (s *Scheduler) restore(g *grant) error {
+	err := messages.CheckRole(g.role())
+	switch {
+	case err != nil:
+	case g.gpuShare() > 0 && len(g.uuids) == 1:
+		err = s.ledger.AllocateShare(g.Attempt, g.uuids[0], g.gpuShare())
+	default:
+		err = s.ledger.AllocateSet(g.Attempt, g.uuids)
+	}
+	if err == nil {
+		s.hold(g)
+	}
+	return err
+}
+
+func (s *Scheduler) read(claim Claim) (*ticket, error) {
+	if err := messages.CheckRole(claim.role()); err != nil {
+		return nil, err
+	}
+	return s.newTicket(claim)
+}
+
+// Admit fails if the claim could never fit the machine or the policy, or may not
+// wait and would have to. It changes nothing.
+func (s *Scheduler) Admit(claim Claim, now time.Time) error {
+	s.now = now
+	t, err := s.read(claim)
+	if err != nil || s.grants[claim.Attempt] != nil || s.queue.tickets[claim.Attempt] != nil {
 		return err
 	}
-	room := s.room()
-	for _, ahead := range s.queue {
-		if ahead.Attempt != claim.Attempt {
-			room.keepFor(ahead)
-		}
+	t.account = s.join(claim)
+	defer s.leave(claim)
+	if found := s.barrier(t, func(*slot) bool { return true }); found.cause != nothing {
+		return fmt.Errorf("%s; it could not start even on an idle node, so ask for less or use another role", s.words(t, found, nil))
 	}
-	if !room.fits(t) {
-		return fmt.Errorf("%s; drop --no-wait to queue", room.obstacle(t))
+	if !claim.noWait() {
+		return nil
 	}
-	return nil
+	pinned := s.pinned
+	s.pinned = slices.DeleteFunc(slices.Clone(pinned), t.displaces)
+	s.queue.add(t)
+	p := s.plan()
+	if p.start == nil || p.start.ticket != t {
+		err = fmt.Errorf("%s; drop --no-wait to queue", p.reason(t))
+	}
+	s.queue.remove(t)
+	s.pinned = pinned
+	return err
 }
 
 // Allocate queues a claim, and returns whatever can now be decided. If that
 // does not include the claim, it waits. Repeating a claim repeats its answer.
 func (s *Scheduler) Allocate(claim Claim, now time.Time) []Decision {
-	if granted, ok := s.grants[claim.Attempt]; ok {
-		return []Decision{{Attempt: claim.Attempt, GPUs: granted.gpus}}
+	s.now = now
+	if g := s.grants[claim.Attempt]; g != nil {
+		return []Decision{{Attempt: claim.Attempt, GPUs: s.gpusOf(g)}}
 	}
 	if slices.Contains(s.released, claim.Attempt) {
 		return []Decision{{Attempt: claim.Attempt, Err: messages.ErrDestroyed}}
 	}
-	t, err := newTicket(claim, s.capacity, s.view.Inventory)
-	if err = cmp.Or(err, s.Admit(claim, now)); err != nil {
-		s.dequeue(claim.Attempt)
-		return append(s.dispatch(), Decision{Attempt: claim.Attempt, Err: err})
+	var decisions []Decision
+	if old := s.queue.tickets[claim.Attempt]; old != nil {
+		if !claim.noWait() {
+			return nil
+		}
+		s.dequeue(old)
 	}
-	place, queued := slices.BinarySearchFunc(s.queue, t, byTurn)
-	if queued {
+	t, err := s.read(claim)
+	if err == nil && claim.noWait() {
+		// What could start by now must not be mistaken for what is in its way.
+		decisions = s.dispatch()
+		err = s.Admit(claim, now)
+	}
+	if err != nil {
+		return append(decisions, Decision{Attempt: claim.Attempt, Err: err})
+	}
+	s.enqueue(t)
+	for _, pinned := range slices.Clone(s.pinned) {
+		if t.displaces(pinned) {
+			s.unpin(pinned)
+		}
+	}
+	return append(decisions, s.dispatch()...)
+}
+
+// Started turns an offer into an allocation, whose time limit counts from at, and
+// returns what that decides. A repeat changes nothing.
+func (s *Scheduler) Started(attempt messages.AttemptID, at time.Time) []Decision {
+	g := s.grants[attempt]
+	if g == nil || !g.startedAt.IsZero() {
 		return nil
 	}
-	s.queue = slices.Insert(s.queue, place, t)
+	s.now = later(s.now, at)
+	s.revise(g, func() { g.startedAt, g.chargedAt = at, at })
 	return s.dispatch()
 }
 
 // Release ends an attempt's grant or its wait, and returns what that decides.
-// This is the one place where GPUs become free. A repeat frees nothing.
+// A repeat frees nothing.
 func (s *Scheduler) Release(attempt messages.AttemptID, now time.Time) ([]Decision, error) {
-	granted := s.grants[attempt]
-	if err := s.ledger.Deallocate(attempt, granted.uuids); err != nil {
-		return nil, err
-	}
-	delete(s.grants, attempt)
-	s.used = s.used.minus(granted.scalars)
-	for _, uuid := range granted.uuids {
-		if s.view.Readings[uuid].InUse != "" {
-			s.cooling[uuid] = now
+	s.now = now
+	if g := s.grants[attempt]; g != nil {
+		if err := s.giveBack(attempt, g.uuids); err != nil {
+			return nil, err
 		}
+		s.drop(g)
+	} else if t := s.queue.tickets[attempt]; t != nil {
+		s.dequeue(t)
 	}
-	s.dequeue(attempt)
 	s.released = append(s.released[max(len(s.released)+1-releasedMemory, 0):], attempt)
 	return s.dispatch(), nil
 }
 
-// Observe takes a new view of the GPUs, and returns what that decides.
+// giveBack is the one place where GPUs become free.
+func (s *Scheduler) giveBack(attempt messages.AttemptID, uuids []string) error {
+	if err := s.ledger.Deallocate(attempt, uuids); err != nil {
+		return err
+	}
+	for _, uuid := range uuids {
+		if s.view.Readings[uuid].InUse != "" {
+			s.cooling[uuid] = s.now
+		}
+	}
+	return nil
+}
+
+// Observe takes a new view of the GPUs, and returns what that decides. It also
+// repeats each eviction that has yet to end in a release.
 func (s *Scheduler) Observe(view View, now time.Time) []Decision {
 	changed := !sameGPUs(s.view.Inventory, view.Inventory)
-	s.view = view
-	for uuid, since := range s.cooling {
-		if view.Readings[uuid].InUse == "" || now.Sub(since) > coolingTime {
-			delete(s.cooling, uuid)
-		}
-	}
-	var refusals []Decision
+	s.view, s.now = view, now
+	maps.DeleteFunc(s.cooling, func(uuid string, since time.Time) bool {
+		return view.Readings[uuid].InUse == "" || now.Sub(since) > coolingTime
+	})
+	s.past.forget(now)
+	var decisions []Decision
 	if changed {
-		stale := s.queue
-		s.queue = nil
-		for _, old := range stale {
-			if t, err := newTicket(old.Claim, s.capacity, view.Inventory); err != nil {
-				refusals = append(refusals, Decision{Attempt: old.Attempt, Err: err})
-			} else {
-				s.queue = append(s.queue, t)
-			}
+		decisions = s.rebuild()
+	}
+	for _, g := range s.holders {
+		if g.evicted != "" {
+			decisions = append(decisions, Decision{Attempt: g.Attempt, Evict: g.evicted})
 		}
 	}
-	return append(refusals, s.dispatch()...)
+	return append(decisions, s.dispatch()...)
 }
 
-// Explain says what each queued claim waits for. The map is never changed afterwards.
-func (s *Scheduler) Explain() map[messages.AttemptID]Wait {
-	if s.reasons != nil {
-		return s.reasons
+// rebuild derives everything again from the policy and the inventory, and refuses
+// the tickets that could no longer ever fit the machine.
+func (s *Scheduler) rebuild() []Decision {
+	s.configure()
+	s.slots, s.placeOf = make([]slot, len(s.view.Inventory.GPUs)), map[string]int{}
+	for place, g := range s.view.Inventory.GPUs {
+		s.placeOf[g.UUID] = place
 	}
-	s.reasons = make(map[messages.AttemptID]Wait, len(s.queue))
-	room := s.room()
-	for place, t := range s.queue {
-		s.reasons[t.Attempt] = Wait{Reason: room.obstacle(t), Place: place + 1}
-		room.keepFor(t)
+	for _, g := range s.holders {
+		s.occupy(g, true)
 	}
-	return s.reasons
+
+	var refusals []Decision
+	stale := slices.SortedFunc(maps.Values(s.queue.tickets), func(a, b *ticket) int { return byAge(a.Claim, b.Claim) })
+	s.queue = newQueue(s.tree, s.past)
+	for _, t := range stale {
+		fresh, err := s.newTicket(t.Claim)
+		if err != nil {
+			refusals = append(refusals, Decision{Attempt: t.Attempt, Err: err})
+			s.unpin(t)
+			s.leave(t.Claim)
+			continue
+		}
+		t.demand, t.places = fresh.demand, fresh.places
+		s.queue.add(t)
+	}
+	return refusals
 }
 
-// dispatch grants, in turn, every claim that fits in what those ahead of it leave.
+// dispatch carries out plans until one finds nothing to do.
 func (s *Scheduler) dispatch() []Decision {
 	var decisions []Decision
-	room := s.room()
-	s.reasons = nil
-	s.queue = slices.DeleteFunc(s.queue, func(t ticket) bool {
-		if !room.fits(t) {
-			room.keepFor(t)
-			return false
+	s.inspect()
+	for {
+		p := s.plan()
+		s.pin(p.kept)
+		switch {
+		case p.start != nil:
+			decisions = append(decisions, s.grant(p.start))
+		case p.evicting != nil:
+			decisions = append(decisions, evict(p.evicting)...)
+		default:
+			s.outlook = nil
+			return decisions
 		}
-		gpus, err := s.ledger.Allocate(t.Attempt, t.count, room.offer(t), s.view.Inventory.Place)
-		if err == nil {
-			s.book(t.Attempt, grant{claim: t.Claim, uuids: ledger.UUIDs(gpus), gpus: gpus, scalars: t.scalars()})
-			room.take(t, gpus)
-		}
-		decisions = append(decisions, Decision{Attempt: t.Attempt, GPUs: gpus, Err: err})
-		return true
-	})
-	return decisions
+	}
 }
 
-func (s *Scheduler) book(attempt messages.AttemptID, granted grant) {
-	s.grants[attempt] = granted
-	s.used = s.used.plus(granted.scalars)
+func (s *Scheduler) grant(o *opening) Decision {
+	defer s.dequeue(o.ticket)
+	gpus, err := s.take(o.ticket, o.respects)
+	if err != nil {
+		return Decision{Attempt: o.Attempt, Err: err}
+	}
+	s.hold(&grant{Claim: o.Claim, uuids: ledger.UUIDs(gpus), amounts: o.amounts, grantedAt: s.now, passed: o.passes})
+	return Decision{Attempt: o.Attempt, GPUs: gpus}
 }
 
-func (s *Scheduler) dequeue(attempt messages.AttemptID) {
-	s.queue = slices.DeleteFunc(s.queue, func(t ticket) bool { return t.Attempt == attempt })
+func (s *Scheduler) enqueue(t *ticket) {
+	t.account = s.join(t.Claim)
+	s.queue.add(t)
 }
 
-func byTurn(a, b ticket) int {
-	return cmp.Or(cmp.Compare(a.Due.UnixNano(), b.Due.UnixNano()), cmp.Compare(a.Attempt.Task, b.Attempt.Task))
+func (s *Scheduler) dequeue(t *ticket) {
+	s.unpin(t)
+	s.queue.remove(t)
+	s.leave(t.Claim)
 }
 
 func sameGPUs(a, b gpu.Inventory) bool {

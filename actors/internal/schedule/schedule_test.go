@@ -7,12 +7,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/actors/internal/policy"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
-var epoch = time.Unix(1e9, 0)
+var (
+	epoch    = time.Unix(1e9, 0)
+	capacity = Scalars{MilliCPUs: 4000, MemoryBytes: 8 << 30}
+)
 
 func machine(count int) View {
 	var view View
@@ -22,9 +26,9 @@ func machine(count int) View {
 	return view
 }
 
-func scheduler(t *testing.T, view View) *Scheduler {
+func scheduler(t testing.TB, view View) *Scheduler {
 	t.Helper()
-	s, err := Recover(Scalars{MilliCPUs: 4000, MemoryBytes: 8 << 30}, view, nil, nil)
+	s, err := Recover(capacity, policy.Policy{}, view, nil, nil, epoch)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,12 +41,14 @@ func id(name string) messages.AttemptID {
 
 // Claims are due in the order of their names.
 func claim(name string, spec *berthv1.TaskSpec) Claim {
-	return Claim{Attempt: id(name), Due: epoch.Add(time.Duration(name[0])), Spec: spec}
+	return Claim{Attempt: id(name), Due: epoch.Add(time.Duration(name[0]) - time.Second), Spec: spec}
 }
 
 func gpus(name string, count float64) Claim {
 	return claim(name, &berthv1.TaskSpec{Gpus: &berthv1.GpuRequest{Count: count}})
 }
+
+func allocate(s *Scheduler, c Claim) []Decision { return s.Allocate(c, epoch) }
 
 func release(t *testing.T, s *Scheduler, name string) []Decision {
 	t.Helper()
@@ -53,12 +59,16 @@ func release(t *testing.T, s *Scheduler, name string) []Decision {
 	return decisions
 }
 
+// granted takes "a-b" to mean that a is granted and b evicted.
 func granted(t *testing.T, decisions []Decision, want string) {
 	t.Helper()
 	var got strings.Builder
 	for _, decision := range decisions {
 		if decision.Err != nil {
 			t.Fatalf("%s was refused: %v", decision.Attempt, decision.Err)
+		}
+		if decision.Evict != "" {
+			got.WriteByte('-')
 		}
 		got.WriteString(string(decision.Attempt.Task))
 	}
@@ -69,55 +79,55 @@ func granted(t *testing.T, decisions []Decision, want string) {
 
 func waits(t *testing.T, s *Scheduler, name, want string) {
 	t.Helper()
-	if got := s.Explain()[id(name)]; !strings.Contains(got, want) {
+	if got := s.ExplainOne(id(name)).Reason; !strings.Contains(got, want) {
 		t.Errorf("%s waits with %q, want %q", name, got, want)
 	}
 }
 
 func TestSmallTasksDoNotPassALargeOne(t *testing.T) {
 	s := scheduler(t, machine(4))
-	granted(t, s.Allocate(gpus("a", 2)), "a")
-	granted(t, s.Allocate(gpus("b", 3)), "")
-	granted(t, s.Allocate(gpus("c", 1)), "")
-	waits(t, s, "b", "Requested 3 gpus but only 2 available; number 1 in the queue")
+	granted(t, allocate(s, gpus("a", 2)), "a")
+	granted(t, allocate(s, gpus("b", 3)), "")
+	granted(t, allocate(s, gpus("c", 1)), "")
+	waits(t, s, "b", "Requested 3 gpus but only 2 available")
 	waits(t, s, "c", "2 kept for tasks that came earlier")
 	granted(t, release(t, s, "a"), "bc")
 }
 
 func TestATaskWithNoGPUsDoesNotWaitBehindThoseWithSome(t *testing.T) {
 	s := scheduler(t, machine(1))
-	granted(t, s.Allocate(gpus("a", 1)), "a")
-	granted(t, s.Allocate(claim("b", &berthv1.TaskSpec{Cpus: 4, Gpus: &berthv1.GpuRequest{Count: 1}})), "")
-	granted(t, s.Allocate(claim("c", &berthv1.TaskSpec{Cpus: 3})), "c")
-	granted(t, s.Allocate(claim("d", &berthv1.TaskSpec{Cpus: 1.5})), "")
+	granted(t, allocate(s, gpus("a", 1)), "a")
+	granted(t, allocate(s, claim("b", &berthv1.TaskSpec{Cpus: 4, Gpus: &berthv1.GpuRequest{Count: 1}})), "")
+	granted(t, allocate(s, claim("c", &berthv1.TaskSpec{Cpus: 3})), "c")
+	granted(t, allocate(s, claim("d", &berthv1.TaskSpec{Cpus: 1.5})), "")
 	waits(t, s, "d", "Requested 1.5 cpus but only 1 available")
-	granted(t, s.Allocate(claim("e", &berthv1.TaskSpec{})), "e")
+	granted(t, allocate(s, claim("e", &berthv1.TaskSpec{})), "e")
 }
 
 func TestAWaitForOneDeviceHoldsUpNoOther(t *testing.T) {
 	s := scheduler(t, machine(2))
 	device := &berthv1.TaskSpec{Gpus: &berthv1.GpuRequest{Devices: []string{"0"}}}
-	granted(t, s.Allocate(claim("a", device)), "a")
-	granted(t, s.Allocate(claim("b", device)), "")
+	granted(t, allocate(s, claim("a", device)), "a")
+	granted(t, allocate(s, claim("b", device)), "")
 	waits(t, s, "b", "gpus { 0 } are not available")
-	granted(t, s.Allocate(gpus("c", 1)), "c")
+	granted(t, allocate(s, gpus("c", 1)), "c")
 }
 
 func TestAWaitForARepairHoldsUpNobody(t *testing.T) {
 	view := machine(2)
 	view.Marks = map[string]Mark{"GPU-1": {Fault: "Xid 79"}}
 	s := scheduler(t, view)
-	granted(t, s.Allocate(gpus("a", 2)), "")
+	granted(t, allocate(s, gpus("a", 2)), "")
 	waits(t, s, "a", "GPU 1 is unhealthy: Xid 79")
-	granted(t, s.Allocate(gpus("b", 1)), "b")
+	granted(t, allocate(s, gpus("b", 1)), "b")
 	granted(t, release(t, s, "b"), "")
 	granted(t, s.Observe(machine(2), epoch), "a")
 }
 
 func TestTheHeadKeepsItsTurnWhileMemoryIsGivenBack(t *testing.T) {
 	s := scheduler(t, machine(2))
-	held := s.Allocate(gpus("a", 1))[0].GPUs[0].UUID
-	granted(t, append(s.Allocate(gpus("b", 2)), s.Allocate(gpus("c", 1))...), "")
+	held := allocate(s, gpus("a", 1))[0].GPUs[0].UUID
+	granted(t, append(allocate(s, gpus("b", 2)), allocate(s, gpus("c", 1))...), "")
 	lingering := machine(2)
 	lingering.Readings = map[string]gpu.Reading{held: {InUse: "memory"}}
 	granted(t, append(s.Observe(lingering, epoch), release(t, s, "a")...), "")
@@ -127,7 +137,7 @@ func TestTheHeadKeepsItsTurnWhileMemoryIsGivenBack(t *testing.T) {
 
 func TestGPUTasksWaitForABrokenDriver(t *testing.T) {
 	s := scheduler(t, View{Inventory: gpu.Inventory{Broken: "version mismatch"}})
-	granted(t, append(s.Allocate(gpus("a", 1)), s.Allocate(gpus("b", 9))...), "")
+	granted(t, append(allocate(s, gpus("a", 1)), allocate(s, gpus("b", 9))...), "")
 	waits(t, s, "a", "version mismatch")
 	decisions := s.Observe(machine(2), epoch)
 	if len(decisions) != 2 || decisions[0].Attempt != id("b") || decisions[0].Err == nil {
@@ -138,21 +148,22 @@ func TestGPUTasksWaitForABrokenDriver(t *testing.T) {
 
 func TestRepeatsChangeNothing(t *testing.T) {
 	s := scheduler(t, machine(1))
-	granted(t, append(s.Allocate(gpus("a", 1)), s.Allocate(gpus("a", 1))...), "aa")
-	granted(t, append(s.Allocate(gpus("b", 1)), s.Allocate(gpus("b", 1))...), "")
-	granted(t, s.Allocate(gpus("c", 1)), "")
+	granted(t, append(allocate(s, gpus("a", 1)), allocate(s, gpus("a", 1))...), "aa")
+	granted(t, append(allocate(s, gpus("b", 1)), allocate(s, gpus("b", 1))...), "")
+	granted(t, allocate(s, gpus("c", 1)), "")
 	granted(t, append(release(t, s, "a"), release(t, s, "a")...), "b")
-	if late := s.Allocate(gpus("a", 1)); len(late) != 1 || !errors.Is(late[0].Err, messages.ErrDestroyed) {
+	if late := allocate(s, gpus("a", 1)); len(late) != 1 || !errors.Is(late[0].Err, messages.ErrDestroyed) {
 		t.Errorf("a released attempt got %+v", late)
 	}
 }
 
 func TestRecoveryKeepsGrantsAndOrder(t *testing.T) {
-	s, err := Recover(Scalars{}, machine(1), []Holding{{gpus("z", 2), []string{"GPU-0", "GPU-gone"}}}, []Claim{gpus("c", 1), gpus("b", 1)})
+	s, err := Recover(Scalars{}, policy.Policy{}, machine(1),
+		[]Holding{{Claim: gpus("z", 2), UUIDs: []string{"GPU-0", "GPU-gone"}}}, []Claim{gpus("c", 1), gpus("b", 1)}, epoch)
 	if err != nil {
 		t.Fatal(err)
 	}
-	granted(t, s.Allocate(gpus("c", 1)), "")
+	granted(t, allocate(s, gpus("c", 1)), "")
 	granted(t, release(t, s, "z"), "b")
 }
 
@@ -160,19 +171,21 @@ func TestAdmissionRefusesWithTheCause(t *testing.T) {
 	view := machine(3)
 	view.Inventory.GPUs[2].MIGProfile = "1g.5gb"
 	s := scheduler(t, view)
-	granted(t, s.Allocate(gpus("a", 1)), "a")
+	granted(t, allocate(s, gpus("a", 1)), "a")
 	for want, spec := range map[string]*berthv1.TaskSpec{
 		"Requested 3 gpus but only 2 available on this node": {Gpus: &berthv1.GpuRequest{Count: 3}},
 		"Requested 2 gpus but only 1 available; drop":        {Gpus: &berthv1.GpuRequest{All: true}, NoWait: true},
 		"has 2 x A100 (40GiB), 1 x mig=1g.5gb":               {Gpus: &berthv1.GpuRequest{Count: 1, Model: "h100"}},
 		"Requested 1 gpus but only 0 available":              {Gpus: &berthv1.GpuRequest{Count: 1, MinMemoryBytes: 48 << 30}},
+		"cannot be shared":                                   {Gpus: &berthv1.GpuRequest{Share: 0.5, MigProfile: "1g.5gb"}},
+		"doubled slash":                                      {Role: "a//b"},
 		"no such GPU":                                        {Gpus: &berthv1.GpuRequest{Devices: []string{"7"}}},
 		"named twice":                                        {Gpus: &berthv1.GpuRequest{Devices: []string{"1", "gpu-1"}}},
 		"split into MIG instances":                           {Gpus: &berthv1.GpuRequest{Devices: []string{"2"}}},
 		"Requested 4.001 cpus but only 4 available":          {Cpus: 4.001},
 		"Requested 9GiB of memory but only 8GiB available":   {MemoryBytes: 9 << 30},
 	} {
-		if err := s.Admit(claim("b", spec)); err == nil || !strings.Contains(err.Error(), want) {
+		if err := s.Admit(claim("b", spec), epoch); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v gave %v, want %q", spec, err, want)
 		}
 	}

@@ -40,20 +40,15 @@ type Status struct {
 func (s *Scheduler) Inventory() gpu.Inventory { return s.view.Inventory }
 
 // Owners returns the attempts that hold a GPU.
-func (s *Scheduler) Owners(uuid string) []messages.AttemptID {
-	if owner, held := s.ledger.Owner(uuid); held {
-		return []messages.AttemptID{owner}
-	}
-	return nil
-}
+func (s *Scheduler) Owners(uuid string) []messages.AttemptID { return s.ledger.Owners(uuid) }
 
 // GPUs returns the state of each GPU in the inventory.
 func (s *Scheduler) GPUs() []Status {
 	statuses := make([]Status, len(s.view.Inventory.GPUs))
 	for i, g := range s.view.Inventory.GPUs {
 		status := Status{GPU: g, Reading: s.view.Readings[g.UUID], State: berthv1.GpuFree}
-		if owner, held := s.ledger.Owner(g.UUID); held {
-			status.Holders = []Claim{s.grants[owner].claim}
+		for _, owner := range s.ledger.Owners(g.UUID) {
+			status.Holders = append(status.Holders, s.grants[owner].Claim)
 		}
 		switch mark := s.view.Marks[g.UUID]; {
 		case mark.Fault != "":

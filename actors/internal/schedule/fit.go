@@ -1,0 +1,207 @@
+package schedule
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/actors/internal/roletree"
+	"github.com/berth/berth/gpu"
+)
+
+// A cause is the rule that keeps a ticket waiting.
+type cause int
+
+const (
+	nothing cause = iota
+	brokenDriver
+	roleLimit
+	tooFewGPUs
+	tooFewScalars
+	reservedForOthers
+	guaranteedToOthers
+)
+
+// An obstacle is the first thing found in a ticket's way.
+type obstacle struct {
+	cause    cause
+	resource roletree.Resource
+	// available is what the ticket could have of it. kept is what it could have
+	// besides, but for the reservations ahead of it.
+	available, kept int64
+	// role is the one whose limit it is.
+	role *account
+}
+
+func (s *Scheduler) fits(t *ticket, ahead []*reservation) bool {
+	return s.obstacle(t, ahead).cause == nothing
+}
+
+// obstacle checks a ticket against what is free, less what is kept for those ahead.
+func (s *Scheduler) obstacle(t *ticket, ahead []*reservation) obstacle {
+	if t.withGPUs && s.view.Inventory.Broken != "" {
+		return obstacle{cause: brokenDriver}
+	}
+	if found := limitObstacle(t, ahead); found.cause != nothing {
+		return found
+	}
+	open, needsNew := s.open(t, ahead)
+	if open < t.count {
+		unkept, _ := s.open(t, nil)
+		return obstacle{cause: tooFewGPUs, available: int64(open) * unit, kept: int64(unkept-open) * unit}
+	}
+
+	wanted, free := t.amounts, s.free()
+	wanted[roletree.GPUs], free[roletree.GPUs] = 0, roletree.Unlimited
+	if needsNew {
+		wanted[roletree.GPUs] = int64(t.count) * unit
+	}
+	if found := exceeding(tooFewScalars, wanted, free, free); found.cause != nothing {
+		return found
+	}
+	reserved, guaranteed := s.floorRooms(t, (*roletree.Floors).Room, takable)
+	spare := free
+	for _, r := range ahead {
+		if r.limiting == nil {
+			spare = spare.Min(r.spare)
+		}
+	}
+	return cmp.Or(
+		exceeding(reservedForOthers, wanted, reserved, reserved),
+		exceeding(guaranteedToOthers, wanted, guaranteed, guaranteed),
+		exceeding(tooFewScalars, wanted, free.Min(reserved).Min(guaranteed), spare),
+	)
+}
+
+// exceeding finds what wanted lacks in spare, which is the part of room that is not kept.
+func exceeding(rule cause, wanted, room, spare amounts) obstacle {
+	resource, exceeds := wanted.Exceeds(spare)
+	if !exceeds {
+		return obstacle{}
+	}
+	available := max(spare[resource], 0)
+	return obstacle{cause: rule, resource: resource, available: available, kept: max(room[resource]-available, 0)}
+}
+
+// limitObstacle finds the highest role whose limit is in the way.
+func limitObstacle(t *ticket, ahead []*reservation) (highest obstacle) {
+	for a := t.account; a != nil; a = a.Parent() {
+		if a.Quota().Limit == unlimited {
+			continue
+		}
+		var kept amounts
+		for _, r := range ahead {
+			if r.account.Under(a) && (r.limiting == nil || a.Under(r.limiting)) {
+				kept = kept.Max(r.amounts)
+			}
+		}
+		room := a.Quota().Limit.Minus(a.Held())
+		if found := exceeding(roleLimit, t.amounts, room, room.Minus(kept)); found.cause != nothing {
+			highest, highest.role = found, a
+		}
+	}
+	return highest
+}
+
+// free is what is not held. Its GPUs are only a sum; the slots say which can be had.
+func (s *Scheduler) free() amounts { return s.tree.Total().Minus(s.tree.Root().Held()) }
+
+// floorRooms applies measure to the reservations and to the guarantees, which do
+// not bind a preemptible ticket. Only the GPUs that counts accepts are in the total.
+func (s *Scheduler) floorRooms(t *ticket, measure func(*roletree.Floors, string, amounts) amounts, counts func(*slot) bool) (reserved, guaranteed amounts) {
+	if len(s.floored) == 0 || t.account == nil {
+		return unlimited, unlimited
+	}
+	total := s.tree.Total()
+	for place := range s.slots {
+		if !counts(&s.slots[place]) {
+			total[roletree.GPUs] -= unit
+		}
+	}
+	if reserved = measure(s.reserved, t.role(), total); t.preemptible {
+		return reserved, unlimited
+	}
+	return reserved, measure(s.guaranteed, t.role(), total)
+}
+
+// takable leaves out a GPU that is out of use, unless the floors count it as held.
+func takable(at *slot) bool { return at.outOfUse == "" || at.firm() != nil }
+
+// open counts the GPUs that a ticket could be put on. needsNew is false if one
+// of them is shared already, so that joining takes no GPU from any other role.
+func (s *Scheduler) open(t *ticket, ahead []*reservation) (count int, needsNew bool) {
+	needsNew = true
+	for place := range len(t.eligible) {
+		if s.isOpen(t, place, ahead) {
+			count++
+			needsNew = needsNew && !s.joins(t, place)
+		}
+	}
+	return count, needsNew
+}
+
+func (s *Scheduler) isOpen(t *ticket, place int, ahead []*reservation) bool {
+	at := &s.slots[place]
+	// A GPU that is held whole has a full load, so no share fits beside its holder.
+	if at.load+cmp.Or(t.share, unit) > unit || !t.eligible.has(place) || at.outOfUse != "" || at.cooling && !s.supposing {
+		return false
+	}
+	return !keptIn(ahead, place)
+}
+
+// joins reports whether the GPU is taken already, for at least as surely as t would take it.
+func (s *Scheduler) joins(t *ticket, place int) bool {
+	at := &s.slots[place]
+	return at.load > 0 && (t.preemptible || at.firm() != nil)
+}
+
+func keptIn(reservations []*reservation, place int) bool {
+	return slices.ContainsFunc(reservations, func(r *reservation) bool { return r.limiting == nil && r.eligible.has(place) })
+}
+
+// take has the ledger give GPUs to a ticket that fits.
+func (s *Scheduler) take(t *ticket, ahead []*reservation) ([]gpu.GPU, error) {
+	places := slices.DeleteFunc(slices.Clone(t.places), func(place int) bool { return !s.isOpen(t, place, ahead) })
+	if _, needsNew := s.open(t, ahead); !needsNew {
+		places = slices.DeleteFunc(places, func(place int) bool { return !s.joins(t, place) })
+	}
+	inventory, offer := s.view.Inventory, make([]gpu.GPU, len(places))
+	for i, place := range places {
+		offer[i] = inventory.GPUs[place]
+	}
+	if t.share == 0 {
+		return s.ledger.Allocate(t.Attempt, t.count, offer, inventory.Place)
+	}
+	// The fullest that has room, so that shares take up as few GPUs as they can.
+	fullest := slices.MaxFunc(places, func(a, b int) int { return cmp.Compare(s.slots[a].load, s.slots[b].load) })
+	chosen := inventory.GPUs[fullest]
+	if s.slots[fullest].load == 0 {
+		chosen = inventory.Place(offer, 1)[0]
+	}
+	return []gpu.GPU{chosen}, s.ledger.AllocateShare(t.Attempt, chosen.UUID, t.share)
+}
+
+// awaitsRepair reports whether no task's ending could give a need its GPUs.
+func (s *Scheduler) awaitsRepair(n need) bool {
+	usable := 0
+	for place := range len(n.eligible) {
+		if n.eligible.has(place) && s.slots[place].outOfUse == "" {
+			usable++
+		}
+	}
+	return usable < n.count || n.withGPUs && s.view.Inventory.Broken != ""
+}
+
+// barrier is what the policy would put in a ticket's way even if nothing ran, on
+// the GPUs that counts accepts.
+func (s *Scheduler) barrier(t *ticket, counts func(*slot) bool) obstacle {
+	for a := t.account; a != nil; a = a.Parent() {
+		if found := exceeding(roleLimit, t.amounts, a.Quota().Limit, a.Quota().Limit); found.cause != nothing {
+			found.role = a
+			return found
+		}
+	}
+	wanted := t.amounts
+	wanted[roletree.GPUs] = int64(t.count) * unit
+	reserved, guaranteed := s.floorRooms(t, (*roletree.Floors).Ceiling, counts)
+	return cmp.Or(exceeding(reservedForOthers, wanted, reserved, reserved), exceeding(guaranteedToOthers, wanted, guaranteed, guaranteed))
+}

@@ -1,0 +1,201 @@
+package schedule
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/actors/internal/roletree"
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// here is this node's name in the role tree.
+const here roletree.NodeID = "local"
+
+// A grant is what an attempt holds.
+type grant struct {
+	Claim
+	who     roletree.Submitter
+	account *account
+	uuids   []string
+	amounts amounts
+	// startedAt is zero while it is only offered. Its use up to chargedAt is in the past use.
+	grantedAt, startedAt, chargedAt time.Time
+	// passed is set if it took what was kept for another, for being preemptible.
+	passed bool
+	// stopping is set once it is on its way out, and evicted says why if that was decided here.
+	stopping bool
+	evicted  string
+	// booked is unset only within suppose.
+	booked bool
+}
+
+func (g *grant) preemptible() bool { return g.Spec.GetPreemptible() }
+
+func (g *grant) timed() bool { return g.timeLimit() < forever }
+
+func (g *grant) end() time.Time {
+	if g.startedAt.IsZero() {
+		return g.grantedAt.Add(g.timeLimit())
+	}
+	return g.startedAt.Add(g.timeLimit())
+}
+
+func byEnd(a, b *grant) int { return cmp.Or(a.end().Compare(b.end()), byAge(a.Claim, b.Claim)) }
+
+// A slot is one GPU of the inventory, as the scheduler sees it.
+type slot struct {
+	// holders are oldest first. load is the thousandths that they hold.
+	holders []*grant
+	load    int64
+	// outOfUse says why it won't come back by a task's ending.
+	outOfUse string
+	cooling  bool
+}
+
+// firm returns the oldest holder that cannot be evicted, or nil.
+func (at *slot) firm() *grant {
+	for _, holder := range at.holders {
+		if !holder.preemptible() {
+			return holder
+		}
+	}
+	return nil
+}
+
+// hold enters a grant whose GPUs the ledger has given it.
+func (s *Scheduler) hold(g *grant) {
+	g.who, g.account = g.submitter(), s.join(g.Claim)
+	g.amounts[roletree.GPUs] = int64(len(g.uuids)) * cmp.Or(g.gpuShare(), unit)
+	s.grants[g.Attempt] = g
+	if !g.amounts.IsZero() {
+		s.holders = insert(s.holders, g, byEnd)
+	}
+	s.book(g)
+	s.queue.reorder(g.account)
+}
+
+// drop undoes hold, and charges the grant's use so far.
+func (s *Scheduler) drop(g *grant) {
+	if !g.startedAt.IsZero() && s.now.After(g.chargedAt) {
+		s.past.charge(g.account, g.amounts.Dominant(s.tree.Total())*s.now.Sub(g.chargedAt).Seconds(), s.now)
+		g.chargedAt = s.now
+	}
+	delete(s.grants, g.Attempt)
+	if !g.amounts.IsZero() {
+		s.holders = remove(s.holders, g, byEnd)
+	}
+	s.unbook(g)
+	s.queue.reorder(g.account)
+	s.leave(g.Claim)
+}
+
+// revise changes a grant, and keeps every account and order true.
+func (s *Scheduler) revise(g *grant, change func()) {
+	s.drop(g)
+	change()
+	s.hold(g)
+}
+
+func (s *Scheduler) book(g *grant) {
+	must(s.tree.Offer(here, g.who, g.amounts))
+	if !g.startedAt.IsZero() {
+		must(s.tree.Use(here, g.who, g.amounts))
+	}
+	s.occupy(g, true)
+}
+
+func (s *Scheduler) unbook(g *grant) {
+	if g.startedAt.IsZero() {
+		must(s.tree.Decline(here, g.who, g.amounts))
+	} else {
+		must(s.tree.Recover(here, g.who, g.amounts))
+	}
+	s.occupy(g, false)
+}
+
+// occupy puts a grant into the slots and the floors, or takes it out.
+func (s *Scheduler) occupy(g *grant, in bool) {
+	g.booked = in
+	scalars, share := g.amounts, cmp.Or(g.gpuShare(), unit)
+	if scalars[roletree.GPUs] = 0; !in {
+		scalars = scalars.Negated()
+	}
+	s.reserved.Use(g.who.Role, scalars)
+	if !g.preemptible() {
+		s.guaranteed.Use(g.who.Role, scalars)
+	}
+	olderFirst := func(a, b *grant) int { return byAge(a.Claim, b.Claim) }
+	for _, uuid := range g.uuids {
+		place, present := s.placeOf[uuid]
+		if !present {
+			continue
+		}
+		at := &s.slots[place]
+		s.useSlot(at, -unit)
+		if in {
+			at.holders, at.load = insert(at.holders, g, olderFirst), at.load+share
+		} else {
+			at.holders, at.load = remove(at.holders, g, olderFirst), at.load-share
+		}
+		s.useSlot(at, unit)
+	}
+}
+
+// useSlot counts a GPU whole against its oldest holder's floors, even if it is
+// shared, since the rest of it is of no use to a role that is owed a GPU.
+func (s *Scheduler) useSlot(at *slot, change int64) {
+	if len(at.holders) > 0 {
+		s.reserved.Use(at.holders[0].who.Role, amounts{roletree.GPUs: change})
+	}
+	if holder := at.firm(); holder != nil {
+		s.guaranteed.Use(holder.who.Role, amounts{roletree.GPUs: change})
+	}
+}
+
+// suppose lets think unbook grants to see what would fit, and then books them
+// again. Meanwhile a GPU that is cooling counts as free.
+func (s *Scheduler) suppose(think func()) {
+	s.supposing = true
+	think()
+	s.supposing = false
+	for _, g := range s.holders {
+		if !g.booked {
+			s.book(g)
+		}
+	}
+}
+
+// inspect brings the slots' health up to date.
+func (s *Scheduler) inspect() {
+	for place, status := range s.GPUs() {
+		at := &s.slots[place]
+		_, released := s.cooling[status.UUID]
+		at.outOfUse, at.cooling = "", released && status.State == berthv1.GpuBusy
+		if status.State != berthv1.GpuFree && status.State != berthv1.GpuAllocated && !at.cooling {
+			at.outOfUse = fmt.Sprintf("GPU %d is %s: %s", status.Index, status.State, status.Reason)
+		}
+	}
+}
+
+// gpusOf gives only the UUID of a GPU that has left the inventory.
+func (s *Scheduler) gpusOf(g *grant) []gpu.GPU {
+	gpus := slices.Grow([]gpu.GPU(nil), len(g.uuids))
+	for _, uuid := range g.uuids {
+		if place, present := s.placeOf[uuid]; present {
+			gpus = append(gpus, s.view.Inventory.GPUs[place])
+		} else {
+			gpus = append(gpus, gpu.GPU{UUID: uuid})
+		}
+	}
+	return gpus
+}
+
+// must is for the role tree's refusals, which here could only mean that the books are wrong.
+func must(err error) {
+	if err != nil {
+		panic(fmt.Errorf("the scheduler's accounts are wrong: %w", err))
+	}
+}

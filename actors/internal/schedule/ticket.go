@@ -1,0 +1,186 @@
+package schedule
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/berth/berth/actors/internal/ledger"
+	"github.com/berth/berth/actors/internal/roletree"
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// A ticket is a claim, read against the node's inventory.
+type ticket struct {
+	Claim
+	demand
+	// places has the eligible GPUs' places in the inventory, in the order in which they were named.
+	places []int
+	// account is nil for a ticket that stands for a whole kind, whatever the role.
+	account *account
+	// headed is set once the node has kept something idle for it.
+	headed bool
+}
+
+// A demand is all that decides whether a ticket fits, apart from its role.
+type demand struct {
+	need
+	amounts amounts
+	stay    time.Duration
+}
+
+// A need is the part of a demand that takes few values, even in a long queue.
+type need struct {
+	// It needs count of the eligible GPUs, or share thousandths of one.
+	eligible                      gpuSet
+	count                         int
+	share                         int64
+	withGPUs, preemptible, nested bool
+}
+
+// A gpuSet has a byte for each GPU of the inventory. It is a string so that it can be in a key.
+type gpuSet string
+
+func (set gpuSet) has(place int) bool { return place < len(set) && set[place] != 0 }
+
+// overlaps reports whether two needs compete: for a GPU, or as two that have none.
+func (n need) overlaps(other need) bool {
+	for place := range len(n.eligible) {
+		if n.eligible.has(place) && other.eligible.has(place) {
+			return true
+		}
+	}
+	return !n.withGPUs && !other.withGPUs
+}
+
+// byTurn orders one user's tickets.
+func byTurn(a, b *ticket) int {
+	if order := cmp.Compare(b.Spec.GetPriority(), a.Spec.GetPriority()); order != 0 {
+		return order
+	}
+	return byAge(a.Claim, b.Claim)
+}
+
+// newTicket fails if the claim could never fit the machine.
+func (s *Scheduler) newTicket(claim Claim) (*ticket, error) {
+	t := &ticket{Claim: claim, demand: demand{
+		need: need{
+			withGPUs: claim.wantsGPUs(), share: claim.gpuShare(),
+			preemptible: claim.Spec.GetPreemptible(), nested: claim.Spec.GetParent() != "",
+		},
+		amounts: claim.scalars(), stay: claim.longestStay(),
+	}}
+	total := s.tree.Total()
+	if resource, exceeds := t.amounts.Exceeds(total); exceeds {
+		return nil, fmt.Errorf("%s on this node in all; ask for less", shortage(resource, t.amounts[resource], total[resource]))
+	}
+	inventory := s.view.Inventory
+	if !t.withGPUs || inventory.Broken != "" && len(inventory.GPUs) == 0 {
+		return t, nil // Until the driver answers, nobody knows what could fit.
+	}
+	eligible, count, err := choose(claim.Spec.GetGpus(), inventory)
+	if err != nil {
+		return nil, err
+	}
+	set := make([]byte, len(inventory.GPUs))
+	t.places = make([]int, len(eligible))
+	for i, g := range eligible {
+		t.places[i] = s.placeOf[g.UUID]
+		set[t.places[i]] = 1
+	}
+	t.eligible, t.count = gpuSet(set), count
+	t.amounts[roletree.GPUs] = cmp.Or(t.share, int64(count)*unit)
+	return t, nil
+}
+
+// choose returns the GPUs that would do, and how many of them are needed.
+func choose(want *berthv1.GpuRequest, inventory gpu.Inventory) (eligible []gpu.GPU, count int, err error) {
+	count = max(int(want.GetCount()), len(want.GetDevices()), 1)
+	if len(inventory.GPUs) == 0 {
+		return nil, 0, fmt.Errorf("%w: %s", ledger.ShortageError{Requested: count}, cmp.Or(inventory.Absent, "this node has no GPUs"))
+	}
+	if want.GetShare() > 0 && want.GetMigProfile() != "" {
+		return nil, 0, errors.New("a MIG instance cannot be shared; drop --gpu-share or the profile")
+	}
+	if len(want.GetDevices()) > 0 {
+		eligible, err = named(want, inventory)
+		return eligible, count, err
+	}
+
+	eligible = slices.DeleteFunc(slices.Clone(inventory.GPUs), func(candidate gpu.GPU) bool {
+		return candidate.MIGProfile != want.GetMigProfile() || !suits(want, candidate)
+	})
+	if want.GetAll() {
+		count = max(len(eligible), 1)
+	}
+	if len(eligible) < count {
+		return nil, 0, fmt.Errorf("%w on this node, which has %s; ask for what `berth gpus` lists",
+			ledger.ShortageError{Requested: count, Available: len(eligible)}, summary(inventory))
+	}
+	return eligible, count, nil
+}
+
+func suits(want *berthv1.GpuRequest, candidate gpu.GPU) bool {
+	// A card sold as 80 GB reports a little less, and a MIG instance 5% less.
+	enough := float64(candidate.MemoryBytes) >= 0.93*float64(want.GetMinMemoryBytes())
+	return enough && strings.Contains(strings.ToLower(candidate.Model), strings.ToLower(want.GetModel()))
+}
+
+func named(want *berthv1.GpuRequest, inventory gpu.Inventory) ([]gpu.GPU, error) {
+	var gpus []gpu.GPU
+	for _, name := range want.GetDevices() {
+		found := Find(inventory, name)
+		switch {
+		case len(found) == 0:
+			return nil, fmt.Errorf("%w: this node has no such GPU; `berth gpus` lists them", ledger.NotAvailableError{strconv.Quote(name)})
+		case found[0].MIGProfile != "" && !strings.EqualFold(found[0].UUID, name):
+			return nil, fmt.Errorf("GPU %s is split into MIG instances; name one by its UUID, or use --gpus mig=%s", name, found[0].MIGProfile)
+		case slices.Contains(ledger.UUIDs(gpus), found[0].UUID):
+			return nil, errors.New("GPU " + name + " is named twice; list each device once")
+		case !suits(want, found[0]):
+			return nil, fmt.Errorf("GPU %s, a %s, lacks the model or memory asked for; drop the device list or the filter", name, found[0].Model)
+		}
+		gpus = append(gpus, found[0])
+	}
+	return gpus, nil
+}
+
+// Find returns the GPU with the given UUID or index. The index of a GPU in MIG
+// mode gives all its instances.
+func Find(inventory gpu.Inventory, name string) []gpu.GPU {
+	var found []gpu.GPU
+	for _, candidate := range inventory.GPUs {
+		if strings.EqualFold(candidate.UUID, name) || strconv.Itoa(candidate.Index) == name {
+			found = append(found, candidate)
+		}
+	}
+	return found
+}
+
+// summary reads like "4 x NVIDIA A100 (80GiB), 7 x mig=1g.10gb".
+func summary(inventory gpu.Inventory) string {
+	var kinds []string
+	counts := map[string]int{}
+	for _, g := range inventory.GPUs {
+		kind := g.Model
+		if g.MIGProfile != "" {
+			kind = "mig=" + g.MIGProfile
+		} else if g.MemoryBytes > 0 {
+			kind += " (" + units.BytesSize(float64(g.MemoryBytes)) + ")"
+		}
+		if counts[kind]++; counts[kind] == 1 {
+			kinds = append(kinds, kind)
+		}
+	}
+	for i, kind := range kinds {
+		kinds[i] = fmt.Sprintf("%d x %s", counts[kind], kind)
+	}
+	return strings.Join(kinds, ", ")
+}
