@@ -45,6 +45,8 @@ func checkContainer(spec *berthv1.TaskSpec) error {
 		return fmt.Errorf("--ipc %.40q is not supported; use private, shareable, none or host", ipc)
 	case !slices.Contains([]string{"", "missing", "always", "never"}, pull):
 		return fmt.Errorf("--pull %.40q is not a pull policy; use missing, always or never", pull)
+	case max(spec.GetRows(), spec.GetColumns()) > math.MaxUint16:
+		return fmt.Errorf("the terminal is too large; give at most %d rows and columns", math.MaxUint16)
 	case shm < 0 || shm > maxMemoryBytes:
 		return fmt.Errorf("--shm-size of %d bytes is out of range; give a size such as 8g", shm)
 	}

@@ -117,7 +117,7 @@ func TestAnExecutorWaitsAtItsGateInItsOwnSession(t *testing.T) {
 
 func TestAnExecutorLeavesIfTheDaemonDiesBeforeTheGateOpens(t *testing.T) {
 	j := newRig(t, sharedEngine(t)).prepare("reach ran")
-	cmd, opener, err := startExecutor(j.root.Attempt(j.id))
+	cmd, opener, err := startExecutor(j.root.Attempt(j.id), j.Engine().Host)
 	must(t, err)
 	opener.Close()
 	must(t, cmd.Wait())

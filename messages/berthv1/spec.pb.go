@@ -86,7 +86,10 @@ type TaskSpec struct {
 	Pull        string       `protobuf:"bytes,36,opt,name=pull,proto3" json:"pull,omitempty"`
 	HealthCheck *HealthCheck `protobuf:"bytes,37,opt,name=health_check,json=healthCheck,proto3" json:"health_check,omitempty"`
 	// The time between the stop signal and SIGKILL: 10 s if unset.
-	StopTimeout   *durationpb.Duration `protobuf:"bytes,38,opt,name=stop_timeout,json=stopTimeout,proto3" json:"stop_timeout,omitempty"`
+	StopTimeout *durationpb.Duration `protobuf:"bytes,38,opt,name=stop_timeout,json=stopTimeout,proto3" json:"stop_timeout,omitempty"`
+	// The terminal's first size, if both are set.
+	Rows          uint32 `protobuf:"varint,39,opt,name=rows,proto3" json:"rows,omitempty"`
+	Columns       uint32 `protobuf:"varint,40,opt,name=columns,proto3" json:"columns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -385,6 +388,20 @@ func (x *TaskSpec) GetStopTimeout() *durationpb.Duration {
 		return x.StopTimeout
 	}
 	return nil
+}
+
+func (x *TaskSpec) GetRows() uint32 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *TaskSpec) GetColumns() uint32 {
+	if x != nil {
+		return x.Columns
+	}
+	return 0
 }
 
 // A GpuRequest sets at most one of count, all, devices and share.
@@ -1001,7 +1018,7 @@ var File_berthv1_spec_proto protoreflect.FileDescriptor
 
 const file_berthv1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\x83\v\n" +
+	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb1\v\n" +
 	"\bTaskSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x12\n" +
@@ -1049,7 +1066,9 @@ const file_berthv1_spec_proto_rawDesc = "" +
 	"\x04init\x18# \x01(\bH\x00R\x04init\x88\x01\x01\x12\x12\n" +
 	"\x04pull\x18$ \x01(\tR\x04pull\x128\n" +
 	"\fhealth_check\x18% \x01(\v2\x15.berth.v1.HealthCheckR\vhealthCheck\x12<\n" +
-	"\fstop_timeout\x18& \x01(\v2\x19.google.protobuf.DurationR\vstopTimeout\x1a6\n" +
+	"\fstop_timeout\x18& \x01(\v2\x19.google.protobuf.DurationR\vstopTimeout\x12\x12\n" +
+	"\x04rows\x18' \x01(\rR\x04rows\x12\x18\n" +
+	"\acolumns\x18( \x01(\rR\acolumns\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +

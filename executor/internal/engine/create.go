@@ -156,6 +156,7 @@ func (p Plan) hostConfig() *container.HostConfig {
 		PublishAllPorts: p.Spec.GetPublishAll(),
 		GroupAdd:        p.Spec.GetGroupAdd(),
 		CapAdd:          p.Spec.GetCapAdd(),
+		ConsoleSize:     [2]uint{uint(p.Spec.GetRows()), uint(p.Spec.GetColumns())},
 		Tmpfs:           p.tmpfs(),
 		Privileged:      p.Spec.GetPrivileged(),
 		Mounts:          p.mounts(),

@@ -56,12 +56,21 @@ type Status struct {
 	Progress messages.Progress `json:"progress"`
 	// MayHaveRun is on disk before the engine is asked to start the container.
 	MayHaveRun bool `json:"mayHaveRun,omitempty"`
-	// StdinPiped means that an executor has connected to a stdin that is a pipe,
-	// which ends with that connection.
-	StdinPiped bool `json:"stdinPiped,omitempty"`
+	// Pipe is how far a stdin without a terminal has come.
+	Pipe Pipe `json:"pipe,omitempty"`
 	// Exit is the exit record. The log is complete once it is set.
 	Exit *messages.Exit `json:"exit,omitempty"`
 }
+
+// A Pipe is the state of a task's stdin. It is empty until the first input.
+type Pipe string
+
+// An open pipe lasts only as long as its executor's connection to the engine.
+const (
+	PipeOpen  Pipe = "open"
+	PipeEnded Pipe = "ended"
+	PipeCut   Pipe = "cut"
+)
 
 // Boot identifies the present boot of the machine.
 func Boot() (string, error) {

@@ -68,6 +68,10 @@ func (s *shim) start(ctx context.Context, id string) (*messages.Exit, error) {
 	start, startErr := s.timed(ctx, func(ctx context.Context) error { return s.engine.Start(ctx, id) })
 	complain(s.dir.RevokeToken())
 	s.server.Update(func(status *rundir.Status) { status.Progress.Start = start })
+	if spec := s.plan.Spec; startErr == nil && spec.GetTty() && spec.GetRows() > 0 {
+		// Before Docker 23 a terminal starts with no size. This fails if the task has ended.
+		_ = s.ask(ctx, queryTimeout, func(ctx context.Context) error { return s.engine.Resize(ctx, id, spec.GetRows(), spec.GetColumns()) })
+	}
 	if startErr == nil || errors.Is(startErr, engine.ErrUnreachable) {
 		return nil, startErr
 	}

@@ -72,6 +72,9 @@ func Run(dir rundir.Attempt, gate, socket *os.File) error {
 	if err != nil {
 		return err
 	}
+	if status.Pipe == rundir.PipeOpen {
+		s.output.log.Noticef("%v", s.cutPipe())
+	}
 	server.TakeInput(s.feed)
 	s.finish(s.converge(context.Background()))
 	return nil
