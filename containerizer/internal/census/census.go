@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/actors"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -16,8 +17,6 @@ const (
 	// shelfLife bounds the work that any number of visitors can give the actors.
 	shelfLife = 500 * time.Millisecond
 	timeout   = 5 * time.Second
-	// maxArrays is how many arrays have their members listed, the oldest first.
-	maxArrays = 64
 )
 
 // Stranger owns no task, and is no admin. The kernel gives nobody this uid.
@@ -86,17 +85,7 @@ func take(ctx context.Context, node Node) (*Census, error) {
 // Tasks lists the tasks that have not ended, or all of them, in order of
 // submission and with the members of arrays.
 func Tasks(ctx context.Context, node Node, all bool) ([]*berthv1.Task, error) {
-	listed, err := node.Tasks(ctx, Stranger, all, "")
-	if err != nil {
-		return nil, err
-	}
-	arrays := slices.DeleteFunc(slices.Clone(listed), func(task *berthv1.Task) bool { return task.GetArray() == nil })
-	slices.Reverse(arrays)
-	for _, array := range arrays[:min(len(arrays), maxArrays)] {
-		// An array that was removed a moment ago has no members to miss.
-		members, _ := node.Tasks(ctx, Stranger, all, array.GetId())
-		listed = append(listed, members...)
-	}
-	slices.SortStableFunc(listed, func(a, b *berthv1.Task) int { return a.GetCreatedAt().AsTime().Compare(b.GetCreatedAt().AsTime()) })
-	return listed, ctx.Err()
+	tasks, err := node.Tasks(ctx, Stranger, all, actors.EveryArray)
+	slices.Reverse(tasks)
+	return tasks, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,7 +34,7 @@ func (n fakeNode) Roles(context.Context) (*berthv1.ListRolesResponse, error) {
 }
 
 func (n fakeNode) Tasks(context.Context, messages.Identity, bool, string) ([]*berthv1.Task, error) {
-	return n.tasks, nil
+	return slices.Clone(n.tasks), nil
 }
 
 func (fakeNode) Usage(messages.AttemptID) (isolator.Usage, error) {
@@ -114,7 +115,7 @@ func TestSeriesAreBoundedAndGoWithTheirTasks(t *testing.T) {
 		crowded.tasks = append(crowded.tasks, &berthv1.Task{Id: fmt.Sprint(i), State: berthv1.TaskRunning})
 		crowded.roles = append(crowded.roles, &berthv1.Role{Name: fmt.Sprint(i)})
 	}
-	crowded.tasks = append(crowded.tasks, &berthv1.Task{Id: "holder", State: berthv1.TaskRunning, Gpus: []*berthv1.Gpu{{}}})
+	crowded.tasks = slices.Insert(crowded.tasks, 0, &berthv1.Task{Id: "holder", State: berthv1.TaskRunning, Gpus: []*berthv1.Gpu{{}}})
 	m := newMetrics(t)
 	got := scrapeOf(m, crowded).Body.String()
 	tasks, roles := strings.Count(got, "berth_task_cpu_seconds_total{"), strings.Count(got, "berth_role_queued{")

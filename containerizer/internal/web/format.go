@@ -3,7 +3,6 @@ package web
 import (
 	"cmp"
 	"fmt"
-	"hash/crc32"
 	"html/template"
 	"slices"
 	"strconv"
@@ -56,10 +55,8 @@ func label(task *berthv1.Task) string {
 	return cmp.Or(text(task.GetName()), fmt.Sprintf("%.8s", task.GetId()))
 }
 
-// hue is the class that gives a task, or all of an array, one colour throughout the page.
-func hue(task *berthv1.Task) string {
-	return fmt.Sprint("hue", crc32.ChecksumIEEE([]byte(cmp.Or(task.GetArrayId(), task.GetId())))%hues)
-}
+// hue is the class that gives a user's tasks one colour throughout the page.
+func hue(task *berthv1.Task) string { return fmt.Sprint("hue", task.GetUid()%hues) }
 
 func gpuName(gpu *berthv1.Gpu) string {
 	if gpu.GetMigProfile() != "" {

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/actors"
 	"github.com/berth/berth/containerizer/internal/census"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
@@ -56,7 +57,7 @@ func (n *fakeNode) Tasks(_ context.Context, caller messages.Identity, all bool, 
 	defer n.lock()()
 	n.wantStranger(caller)
 	return slices.DeleteFunc(slices.Clone(n.tasks), func(task *berthv1.Task) bool {
-		return task.GetArrayId() != array || task.Ended() && !all
+		return task.GetArrayId() != "" && array != actors.EveryArray || task.Ended() && !all
 	}), n.failure
 }
 

@@ -40,6 +40,8 @@ type timeline struct {
 	Shown   string
 	Ticks   []string
 	Tracks  []track
+	// Partial is set once holds are being forgotten, so that a gap may not be an idle GPU.
+	Partial bool
 }
 
 // A track is one GPU's row. It has a lane for each task that held the GPU at once.
@@ -62,7 +64,7 @@ func newTimeline(gpus []*berthv1.Gpu, holds []hold, name string, now time.Time) 
 	}); i >= 0 {
 		shown = windows[i]
 	}
-	t := timeline{Windows: windows, Shown: shown.Name}
+	t := timeline{Windows: windows, Shown: shown.Name, Partial: len(holds) >= maxHolds}
 	for ago := shown.length; ago > 0; ago -= shown.tick {
 		t.Ticks = append(t.Ticks, roughly(ago)+" ago")
 	}

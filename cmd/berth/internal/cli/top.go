@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"os"
 
@@ -9,7 +8,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/berth/berth/cmd/berth/internal/top"
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) topCommand() *cobra.Command {
@@ -22,12 +20,17 @@ The arrow keys select a task, l follows its logs, s stops it after a question,
 and q quits. You can read and stop only what "berth logs" and "berth stop" let you.`,
 		SuggestFor: []string{"stats", "watch", "status"},
 		Args:       noArguments,
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			screen, isFile := a.stdout.(*os.File)
 			if kind, _ := a.lookupEnv("TERM"); !isFile || !term.IsTerminal(int(screen.Fd())) || kind == "dumb" {
 				return errors.New("berth top needs a terminal; `berth gpus` and `berth ps` print the same as text")
 			}
-			return top.Run(ctx, daemon, screen)
-		}),
+			// A notice on stderr would spoil the screen, which says for itself that the daemon is away.
+			daemon, err := a.connect(nil)
+			if err != nil {
+				return err
+			}
+			return top.Run(cmd.Context(), daemon, screen)
+		},
 	}
 }

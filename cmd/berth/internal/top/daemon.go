@@ -11,9 +11,6 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// maxLookups is how many holders that `berth ps` leaves out are asked for by id.
-const maxLookups = 64
-
 // A machine is the node at one moment.
 type machine struct {
 	at      time.Time
@@ -29,28 +26,11 @@ func survey(ctx context.Context, daemon *client.Client) (machine, error) {
 	if err != nil {
 		return machine{}, err
 	}
-	tasks, err := daemon.Tasks(ctx, false)
+	tasks, err := daemon.ArrayTasks(ctx, client.EveryArray, false)
 	if err != nil {
 		return machine{}, err
 	}
-	// An array's members hold GPUs, and are not listed.
-	for _, id := range unlistedHolders(listing.GetGpus(), tasks) {
-		if task, err := daemon.Task(ctx, id); err == nil && !task.Ended() {
-			tasks = append(tasks, task)
-		}
-	}
 	return arrange(listing, tasks, time.Now()), nil
-}
-
-func unlistedHolders(gpus []*berthv1.Gpu, tasks []*berthv1.Task) (ids []string) {
-	for _, gpu := range gpus {
-		for _, id := range gpu.GetTasks() {
-			if len(ids) < maxLookups && find(tasks, id) == nil && !slices.Contains(ids, id) {
-				ids = append(ids, id)
-			}
-		}
-	}
-	return ids
 }
 
 func find(tasks []*berthv1.Task, id string) *berthv1.Task {
@@ -63,7 +43,7 @@ func find(tasks []*berthv1.Task, id string) *berthv1.Task {
 func arrange(listing *berthv1.ListGpusResponse, tasks []*berthv1.Task, now time.Time) machine {
 	var active, queued []*berthv1.Task
 	for _, task := range tasks {
-		if task.GetState() == berthv1.TaskQueued {
+		if task.GetState() == berthv1.TaskQueued && task.GetArray() == nil {
 			queued = append(queued, task)
 		} else {
 			active = append(active, task)
@@ -84,7 +64,7 @@ func stop(ctx context.Context, daemon *client.Client, task *berthv1.Task) notice
 }
 
 func follow(ctx context.Context, daemon *client.Client, task *berthv1.Task, write func([]byte)) error {
-	return daemon.Logs(ctx, task.GetId(), client.LogOptions{Follow: true}, func(chunk *berthv1.ReadLogsResponse) error {
+	return daemon.Logs(ctx, task.GetId(), client.LogOptions{Follow: true, Tail: new(uint32(maxLines))}, func(chunk *berthv1.ReadLogsResponse) error {
 		write(chunk.GetData())
 		return nil
 	})
