@@ -23,7 +23,9 @@ func Reschedule(capacity schedule.Scalars, rules policy.Policy, view schedule.Vi
 	for _, record := range records {
 		switch attempt := record.Facts.Attempt; {
 		case attempt.Holds():
-			held = append(held, schedule.Holding{Claim: Claim(record), UUIDs: attempt.UUIDs(), StartedAt: attempt.Progress.StartedAt})
+			held = append(held, schedule.Holding{
+				Claim: Claim(record), UUIDs: attempt.UUIDs(), StartedAt: attempt.Progress.StartedAt, Stopping: record.Facts.Doomed(),
+			})
 		case record.Facts.InQueue():
 			queued = append(queued, Claim(record))
 		}

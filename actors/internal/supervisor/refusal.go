@@ -1,14 +1,11 @@
 package supervisor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 
 	"github.com/berth/berth/actors/internal/container"
 	"github.com/berth/berth/actors/internal/store"
-	"github.com/berth/berth/messages/berthv1"
 )
 
 const (
@@ -50,21 +47,11 @@ func (b *behavior) refusal(record store.Record) error {
 	for _, port := range record.Spec.GetPorts() {
 		for id, other := range b.tasks {
 			for _, held := range other.latest.Record.Spec.GetPorts() {
-				if clash(port, held) && !other.latest.Ended() && (record.Key == "" || other.latest.Record.Key != record.Key) {
+				if port.Clashes(held) && !other.latest.Ended() && (record.Key == "" || other.latest.Record.Key != record.Key) {
 					return fmt.Errorf("the %w: task %s has %d; publish another, or stop that task", ErrPortTaken, id, port.GetHostPort())
 				}
 			}
 		}
 	}
 	return nil
-}
-
-func clash(a, b *berthv1.Port) bool {
-	everywhere := func(port *berthv1.Port) bool {
-		address, err := netip.ParseAddr(port.GetHostIp())
-		return err != nil || address.IsUnspecified()
-	}
-	return a.GetHostPort() != 0 && a.GetHostPort() == b.GetHostPort() &&
-		cmp.Or(a.GetProtocol(), "tcp") == cmp.Or(b.GetProtocol(), "tcp") &&
-		(everywhere(a) || everywhere(b) || a.GetHostIp() == b.GetHostIp())
 }

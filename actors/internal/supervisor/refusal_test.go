@@ -9,7 +9,6 @@ import (
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/messages"
-	"github.com/berth/berth/messages/berthv1"
 )
 
 func TestTheLimitsOnTasksBindAUserAndTheNode(t *testing.T) {
@@ -46,18 +45,6 @@ func TestNothingIsNestedInAParentThatIsEnding(t *testing.T) {
 		b.tasks[parent.ID] = &task{latest: &Snapshot{Record: parent, State: lifecycle.State{Facts: parent.Facts}}}
 		if err := b.refusal(child); !errors.Is(err, want) {
 			t.Errorf("with stop %v got %v", stop, err)
-		}
-	}
-}
-
-func TestPortsClashOnlyOnOneAddressAndProtocol(t *testing.T) {
-	held := &berthv1.Port{HostIp: "127.0.0.1", HostPort: 80}
-	for port, want := range map[*berthv1.Port]bool{
-		{HostPort: 80, Protocol: "tcp"}: true, {HostPort: 80, HostIp: "0.0.0.0"}: true,
-		{HostPort: 80, HostIp: "127.0.0.2"}: false, {HostPort: 80, Protocol: "udp"}: false, {HostPort: 81}: false,
-	} {
-		if clash(port, held) != want {
-			t.Errorf("%v clashes: %t", port, !want)
 		}
 	}
 }

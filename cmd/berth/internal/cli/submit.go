@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/cmd/berth/internal/jobfile"
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/typed"
+)
+
+func (a *app) submitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "submit [flags] FILE",
+		Short: "Submit the tasks of a job file, and print their ids",
+		Long: `Submit the tasks of a job file, and print their ids. The file is YAML or JSON, or
+- for stdin. A task's keys are image, command, and the flags of "berth run".
+If any task has a mistake, none is submitted.`,
+		Example: `  printf 'image: busybox\ngpus: 2\ncommand: [nvidia-smi]\n' | berth submit -`,
+		Args:    cobra.MatchAll(atLeastOne("a job file"), cobra.MaximumNArgs(1)),
+	}
+	dryRun := cmd.Flags().Bool("dry-run", false, "check the tasks and print them as understood, in JSON")
+	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+		tasks, err := a.readJobFile(args[0])
+		if err != nil {
+			return err
+		}
+		specs, err := checkTasks(ctx, daemon, tasks)
+		switch {
+		case *dryRun && errors.Is(err, client.ErrNoDaemon):
+			a.status.Notice("there is no daemon to ask, so only the file's syntax was checked")
+		case err != nil:
+			return err
+		case !*dryRun:
+			return a.launchAll(a.inheritTrace(ctx), daemon, tasks)
+		}
+		return render.JSON(a.stdout, render.Array(specs))
+	})
+	return cmd
+}
+
+func (a *app) readJobFile(path string) ([]jobfile.Task, error) {
+	var (
+		text string
+		err  error
+	)
+	if path == "-" {
+		path = "stdin"
+		text, err = typed.Read(path, a.stdin, jobfile.MaxBytes)
+	} else if text, err = typed.ReadFile(path, jobfile.MaxBytes); err == nil {
+		err = os.Chdir(filepath.Dir(path)) // Its paths start from its own folder.
+	}
+	if err != nil {
+		return nil, err
+	}
+	return jobfile.Parse(path, text, a.lookupEnv)
+}
+
+// checkTasks has the daemon check each task, and returns them with the defaults
+// that it filled in, as far as it got.
+func checkTasks(ctx context.Context, daemon *client.Client, tasks []jobfile.Task) (specs []*berthv1.TaskSpec, err error) {
+	for _, task := range tasks {
+		specs = append(specs, task.Spec)
+	}
+	var names []string
+	for i, task := range tasks {
+		// The file's own tasks will be there when this one is submitted.
+		alone := proto.CloneOf(task.Spec)
+		alone.After = slices.DeleteFunc(alone.After, func(name string) bool { return slices.Contains(names, name) })
+		checked, err := daemon.Check(ctx, alone)
+		if errors.Is(err, client.ErrNoDaemon) {
+			return specs, err
+		} else if err != nil {
+			return specs, fmt.Errorf("%s: %w", task.Position, err)
+		}
+		specs[i] = checked.GetSpec()
+		specs[i].After, names = task.Spec.GetAfter(), append(names, task.Spec.GetName())
+	}
+	return specs, nil
+}
+
+func (a *app) launchAll(ctx context.Context, daemon *client.Client, tasks []jobfile.Task) error {
+	for i, task := range tasks {
+		launched, err := daemon.Launch(ctx, task.Spec)
+		if err != nil {
+			return fmt.Errorf("%s: %w (the %d tasks before it were submitted, and no others)", task.Position, err, i)
+		}
+		if err := a.print(launched.GetId() + "\n"); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package jobfile
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/typed"
+)
+
+func parse(saved string) ([]Task, error) {
+	text, err := typed.Read("job", strings.NewReader(saved), MaxBytes)
+	if err != nil {
+		return nil, err
+	}
+	return Parse("job", text, func(name string) (string, bool) { return "/my/" + name, true })
+}
+
+const clean = `image: busybox
+gpus: 2
+memory: 8g
+command: [sh, -c, "echo hi"]
+env: {EPOCHS: 10, RATE: 1.10, FAST: no, ZIP: 007, TOKEN: }
+volumes: [~/data:/data:ro]
+rm: true
+`
+
+func utf16LE(text string) string {
+	saved := []byte{0xff, 0xfe}
+	for _, unit := range utf16.Encode([]rune(text)) {
+		saved = append(saved, byte(unit), byte(unit>>8))
+	}
+	return string(saved)
+}
+
+func TestAFileAsPeopleSaveItMeansTheSameAsACleanOne(t *testing.T) {
+	want := &berthv1.TaskSpec{
+		Image: "busybox", Gpus: &berthv1.GpuRequest{Count: 2}, MemoryBytes: 8 << 30, Command: []string{"sh", "-c", "echo hi"}, AutoRemove: true,
+		Env:    map[string]string{"EPOCHS": "10", "RATE": "1.10", "FAST": "no", "ZIP": "007", "TOKEN": "/my/TOKEN"},
+		Mounts: []*berthv1.Mount{{Source: "/my/HOME/data", Target: "/data", ReadOnly: true}},
+	}
+	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
+	for name, saved := range map[string]string{
+		"clean": clean, "BOM": "\ufeff" + clean, "CRLF": crlf, "UTF-16": utf16LE(crlf),
+		"other spellings": strings.NewReplacer("2", `"2"`, "8g", "8GiB", "true", "yes").Replace(clean),
+		"JSON": `[{"image": "busybox", "gpus": 2, "memory": "8 GiB", "command": ["sh", "-c", "echo hi"], "rm": true,
+			"env": ["EPOCHS=10", "RATE=1.10", "FAST=no", "ZIP=007", "TOKEN"], "volumes": "/my/HOME/data:/data:ro"}]`,
+	} {
+		if tasks, err := parse(saved); err != nil || len(tasks) != 1 || !proto.Equal(tasks[0].Spec, want) {
+			t.Errorf("%s gave %v, %v", name, tasks, err)
+		}
+	}
+}
+
+func TestListsAndDocumentsGiveTheirTasksInOrder(t *testing.T) {
+	tasks, err := parse("- &first {image: a, command: echo $X}\n- {<<: *first, image: b}\n---\nimage: c\n")
+	if err != nil || len(tasks) != 3 {
+		t.Fatalf("got %v, %v", tasks, err)
+	}
+	if second := tasks[1]; second.Position != "job:2" || second.Spec.GetImage() != "b" || strings.Join(second.Spec.GetCommand(), "|") != "/bin/sh|-c|echo $X" {
+		t.Errorf("the second is %v", second)
+	}
+}
+
+var mistakes = map[string]string{
+	"image: a\ngpu: 2":                                           `^job:2: .*did you mean "gpus"`,
+	"image: a\nvolume: [/a:/b]":                                  `^job:2: .*did you mean "volumes"`,
+	"image: a\n\ngpus: 0.5":                                      `^job:3: .*must be an unsigned integer.* gpu-share`,
+	"image: a\nports:\n  - 80:80\n  - http":                      `^job:4: invalid ports "http"`,
+	"image: a\nmemory: [8g]":                                     `^job:2: `,
+	"image: a\npriority: high":                                   `^job:2: .*whole number`,
+	"image: a\nrm: maybe":                                        `^job:2: `,
+	"image: a\nenv:\n  A: {b: c}":                                `^job:3: `,
+	"gpus: 1":                                                    `^job:1: the task has no image`,
+	"- {image: a, name: n}\n- {image: b, name: n}":               `^job:2: .*also that of the task at job:1`,
+	"- {image: a, ports: '80:80'}\n- {image: b, ports: '80:81'}": `^job:2: port 80`,
+	"# nothing":                                                  `^job has no task`,
+}
+
+func TestAMistakeGetsItsLineAndARemedy(t *testing.T) {
+	for text, want := range mistakes {
+		if tasks, err := parse(text); tasks != nil || err == nil || !regexp.MustCompile(want).MatchString(err.Error()) {
+			t.Errorf("%q gave %v, want %s", text, err, want)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(clean)
+	for text := range mistakes {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(strings.ToLower(text), "file") {
+			return // It would read whatever the path names.
+		}
+		tasks, err := parse(text)
+		if err != nil && !strings.HasPrefix(err.Error(), "job") {
+			t.Errorf("the error does not name the file: %v", err)
+		}
+		for _, task := range tasks {
+			if _, err := proto.Marshal(task.Spec); err != nil || task.Spec.GetImage() == "" {
+				t.Errorf("%v can't be sent: %v", task.Spec, err)
+			}
+		}
+	})
+}
