@@ -145,7 +145,18 @@ func (s *Scheduler) isOpen(t *ticket, place int, ahead []*reservation) bool {
 	if at.load+cmp.Or(t.share, unit) > unit || !t.eligible.has(place) || at.outOfUse != "" || at.cooling && !s.supposing {
 		return false
 	}
+	// A share may outlast the one that it joined, so both must count against the same floors.
+	if at.load > 0 && t.account != nil && nearestFloor(t.account) != nearestFloor(at.holders[0].account) {
+		return false
+	}
 	return !keptIn(ahead, place)
+}
+
+func nearestFloor(a *account) *account {
+	for a.Parent() != nil && floor(a)[roletree.GPUs] == 0 {
+		a = a.Parent()
+	}
+	return a
 }
 
 // joins reports whether the GPU is taken already, for at least as surely as t would take it.

@@ -1,10 +1,6 @@
 package schedule
 
-import (
-	"slices"
-
-	"github.com/berth/berth/actors/internal/roletree"
-)
+import "slices"
 
 // A plan is one walk of the queue in fair order. It changes nothing, and ends at
 // the first thing to do, or as soon as no kind of ticket could matter.
@@ -90,7 +86,7 @@ func (p *plan) run() {
 		p.live = append(p.live, k)
 	}
 	p.sift()
-	p.walk(top)
+	p.walk(top, slices.Clone(p.live))
 }
 
 // sift drops the kinds that no longer matter. A reservation never revives one.
@@ -103,19 +99,40 @@ func (p *plan) sift() {
 
 func (p *plan) done() bool { return p.decided() || len(p.live) == 0 }
 
-func (p *plan) walk(g *group) {
-	atLimit := g.account.Held()[roletree.GPUs] >= g.account.Quota().Limit[roletree.GPUs]
-	if !slices.ContainsFunc(p.live, func(k *kind) bool { return (!atLimit || !k.withGPUs) && g.kinds[k] > 0 }) {
-		return
-	}
-	for i := 0; i < len(g.children) && !p.done(); i++ {
-		p.walk(g.children[i])
-	}
-	for i := 0; i < len(g.lanes) && !p.done(); i++ {
-		if l := g.lanes[i]; l.kind.live && p.visit(l.tickets[0], false) {
+// walk visits a group's lanes of the given kinds, in fair order.
+func (p *plan) walk(g *group, kinds []*kind) {
+	narrowed := -1
+	for i := 0; i < len(g.children)+len(g.lanes) && !p.done(); i++ {
+		if narrowed != len(p.kept) {
+			narrowed, kinds = len(p.kept), p.underLimit(g.account, kinds)
+			if !slices.ContainsFunc(kinds, func(k *kind) bool { return k.live && g.kinds[k] > 0 }) {
+				return
+			}
+		}
+		if len(g.children) > 0 {
+			p.walk(g.children[i], kinds)
+		} else if l := g.lanes[i]; l.kind.live && slices.Contains(kinds, l.kind) && p.visit(l.tickets[0], false) {
 			p.sift()
 		}
 	}
+}
+
+// underLimit drops the kinds that a role's limit shuts out, unless one of them
+// might yet reserve the room that is left under it.
+func (p *plan) underLimit(role *account, kinds []*kind) []*kind {
+	if role.Quota().Limit == unlimited {
+		return kinds
+	}
+	return slices.DeleteFunc(slices.Clone(kinds), func(k *kind) bool {
+		least := &ticket{demand: k.least(), account: role}
+		ahead := slices.DeleteFunc(p.binding(least), func(r *reservation) bool { return r.letsBy(least, p.now) || r.lendsTo(least) })
+		found := limitObstacle(least, ahead)
+		return found.cause != nothing && (found.available == 0 || found.kept > 0 || p.keepsLimit(found))
+	})
+}
+
+func (p *plan) keepsLimit(found obstacle) bool {
+	return slices.ContainsFunc(p.kept, func(r *reservation) bool { return r.limiting == found.role && r.short == found.resource })
 }
 
 // visit starts a ticket, or reserves for it, or passes it by. It reports whether it reserved.
@@ -141,7 +158,7 @@ func (p *plan) visit(t *ticket, pinned bool) bool {
 	var limiting *account
 	if found := limitObstacle(t, nil); !t.headed && found.cause != nothing {
 		limiting = found.role
-		if !pinned && slices.ContainsFunc(p.kept, func(r *reservation) bool { return r.limiting == limiting && r.short == found.resource }) {
+		if !pinned && p.keepsLimit(found) {
 			return false
 		}
 	}
@@ -185,16 +202,12 @@ func (p *plan) opening(t *ticket) *opening {
 	if p.fits(t, ahead) {
 		return &opening{ticket: t, respects: ahead}
 	}
-	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return !r.imminent && !r.outlasts(t, p.now) })
+	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.letsBy(t, p.now) })
 	if p.fits(t, ahead) {
 		return &opening{ticket: t, respects: ahead}
 	}
-	if !t.preemptible {
-		return nil
-	}
-	// One that waits for a limit could not evict until the node had room for it too.
-	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return !r.imminent && r.limiting == nil })
-	if p.fits(t, ahead) {
+	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.lendsTo(t) })
+	if t.preemptible && p.fits(t, ahead) {
 		return &opening{ticket: t, respects: ahead, passes: true}
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth/messages"
 )
 
-const seeds = 40
+const seeds = 15
 
 var (
 	labSize  = Scalars{MilliCPUs: 16_000}

@@ -42,9 +42,15 @@ func (r *reservation) binds(t *ticket) bool {
 	return t.withGPUs || !r.withGPUs || r.short != roletree.GPUs || !r.start.IsZero()
 }
 
-// outlasts reports whether t, if it started now, might still run at the reservation's start.
-func (r *reservation) outlasts(t *ticket, now time.Time) bool {
-	return r.start.IsZero() || t.stay == forever || r.start.Sub(now) < t.stay
+// letsBy reports whether t, if it started now, would have ended by the reservation's start.
+func (r *reservation) letsBy(t *ticket, now time.Time) bool {
+	return !r.imminent && !r.start.IsZero() && t.stay < forever && t.stay <= r.start.Sub(now)
+}
+
+// lendsTo reports whether t could be evicted in time. A reservation that waits for
+// a limit lends nothing, since it could not evict until the node had room for it too.
+func (r *reservation) lendsTo(t *ticket) bool {
+	return !r.imminent && t.preemptible && r.limiting == nil
 }
 
 // reserve works out a reservation. mayEvict lets it pick victims.

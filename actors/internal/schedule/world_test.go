@@ -20,6 +20,8 @@ type job struct {
 	started, ends  time.Time
 	uuids          []string
 	evicted, ended bool
+	// interactive marks a job that somebody is waiting at a terminal for.
+	interactive bool
 }
 
 // A world plays jobs through a scheduler in simulated time.
