@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/signal"
 	"strconv"
@@ -20,11 +21,14 @@ import (
 
 const (
 	exitFailure = 1
-	// exitOwnFailure tells a failure of `berth run` from its task's, as Docker does.
+	// exitOwnFailure tells a failure of run, attach or exec from the task's, as Docker does.
 	exitOwnFailure = 125
 	// exitSignalled plus a signal's number is how a shell reports a death by it.
 	exitSignalled = 128
 )
+
+// passesOnExitCode marks the commands that fail with exitOwnFailure.
+var passesOnExitCode = map[string]string{"exit-code": "the task's"}
 
 // An exitError ends a command that has already said all it has to say.
 type exitError int
@@ -34,6 +38,7 @@ func (s exitError) Error() string { return "exit status " + strconv.Itoa(int(s))
 // An app is all that the commands know of their process.
 type app struct {
 	version        string
+	stdin          *os.File
 	stdout, stderr io.Writer
 	status         *render.Status
 	lookupEnv      func(string) (string, bool)
@@ -46,6 +51,7 @@ type app struct {
 func Main(version string) int {
 	a := &app{
 		version:   version,
+		stdin:     os.Stdin,
 		stdout:    os.Stdout,
 		stderr:    os.Stderr,
 		status:    render.NewStatus(os.Stderr, terminalWidth),
@@ -63,7 +69,12 @@ func terminalWidth() int {
 	return width
 }
 
-func (a *app) execute(ctx context.Context, args []string) int {
+// Commands returns the tree of commands, to be documented and not run.
+func Commands() *cobra.Command {
+	return new(app).rootCommand()
+}
+
+func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Run tasks in Docker containers, each on GPUs that no other task can open",
@@ -76,15 +87,21 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root.PersistentFlags().StringVarP(&a.host, "host", "H", "", "the daemon's `URL` (default $BERTH_HOST, or "+client.DefaultHost+")")
 	root.Flags().Bool("version", false, "print this program's version")
 	root.SetFlagErrorFunc(explainFlagError)
+
+	addGroup(root, "Tasks", a.runCommand(), a.submitCommand(), a.psCommand(), a.logsCommand(), a.waitCommand(), a.stopCommand(),
+		a.killCommand(), a.rmCommand(), a.inspectCommand(), a.traceCommand(), a.attachCommand(), a.execCommand(),
+		a.cpCommand(), a.updateCommand(), a.retryCommand())
+	addGroup(root, "Images", a.buildCommand(), a.loadCommand(), a.imagesCommand(), a.rmiCommand())
+	addGroup(root, "The node", a.daemonCommand(), a.gpusCommand(), a.rolesCommand(), a.usageCommand(),
+		a.eventsCommand(), a.topCommand(), a.doctorCommand(), a.versionCommand())
+	return root
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
+	root := a.rootCommand()
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.SetArgs(args)
-
-	run := a.runCommand()
-	addGroup(root, "Tasks", run, a.psCommand(), a.logsCommand(), a.waitCommand(), a.stopCommand(),
-		a.killCommand(), a.rmCommand(), a.inspectCommand(), a.traceCommand())
-	addGroup(root, "The node", a.daemonCommand(), a.gpusCommand(), a.doctorCommand(), a.versionCommand())
-
 	cmd, err := root.ExecuteContextC(ctx)
 	var status exitError
 	switch {
@@ -94,7 +111,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		return int(status)
 	}
 	a.status.Notice(err.Error())
-	if cmd == run {
+	if maps.Equal(cmd.Annotations, passesOnExitCode) {
 		return exitOwnFailure
 	}
 	return exitFailure
@@ -113,18 +130,23 @@ type clientFunc func(ctx context.Context, daemon *client.Client, args []string) 
 
 func (a *app) withClient(body clientFunc) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		host := a.host
-		if host == "" {
-			host, _ = a.lookupEnv("BERTH_HOST")
-		}
-		daemon, err := client.New(client.Config{Host: host, OnAway: func() {
+		daemon, err := a.connect(func() {
 			a.status.Notice("the daemon is away, which does not stop tasks; waiting for it to come back")
-		}})
+		})
 		if err != nil {
 			return err
 		}
 		return body(cmd.Context(), daemon, args)
 	}
+}
+
+// connect makes a client of the daemon that the user named. onAway may be nil.
+func (a *app) connect(onAway func()) (*client.Client, error) {
+	host := a.host
+	if host == "" {
+		host, _ = a.lookupEnv("BERTH_HOST")
+	}
+	return client.New(client.Config{Host: host, OnAway: onAway})
 }
 
 func (a *app) print(text string) error {

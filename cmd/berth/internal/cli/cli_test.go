@@ -12,7 +12,7 @@ func TestMisuseGetsOneLineAndReachesNoDaemon(t *testing.T) {
 	d := startDaemon(t, running())
 	for line, want := range map[string]string{
 		"run":                  "run needs an image",
-		"run -it image":        "see `berth run --help`",
+		"run -it image":        "not a TTY",
 		"run --gpus 1.5 image": "The 'gpus' resource must be an unsigned integer",
 		"run -H tcp:// image":  "must be a unix socket's",
 		"lgos":                 "did you mean `berth logs`?",
@@ -50,7 +50,7 @@ func TestMissingDaemonIsReportedOnce(t *testing.T) {
 
 func TestCommandsMakeTheCallsTheyName(t *testing.T) {
 	for line, want := range map[string]string{
-		"stop a":               "stop 10s",
+		"stop a":               "stop",
 		"stop -t 3 a":          "stop 3s",
 		"kill a":               "stop 0s",
 		"kill -s 9 a":          "stop 0s",

@@ -23,7 +23,7 @@ const (
 	tickInterval   = 250 * time.Millisecond
 )
 
-// An escort sees the task of one `berth run` from its launch to its end. Calls to
+// An escort sees the task of one `berth run` or `berth attach` to its end. Calls to
 // the daemon and writes to stdout can block for good, so they run beside its
 // loop, which is always free to hear a signal.
 type escort struct {
@@ -31,32 +31,41 @@ type escort struct {
 	daemon *client.Client
 	spec   *berthv1.TaskSpec
 	detach bool
+	// begin launches the task, or finds it.
+	begin func(context.Context) (*berthv1.Task, error)
+	// offset is where in the log to begin.
+	offset  uint64
+	console *console
 
 	updates chan *berthv1.Task
 	// failures takes the error of any call but the one for the output, whose
 	// result goes to drained.
 	failures, drained chan error
+	// fed is closed when the input to the latest attempt that ran has ended.
+	fed        chan struct{}
+	fedAttempt int32
 
 	// task is nil until the launch has been answered.
-	task       *berthv1.Task
-	launchedAt time.Time
-	interrupts int
-	outputDone bool
+	task                  *berthv1.Task
+	launchedAt            time.Time
+	interrupts            int
+	following, outputDone bool
 }
 
 func (e *escort) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer e.status.Progress("", "")
+	defer e.console.restore()
 	e.updates, e.failures, e.drained = make(chan *berthv1.Task), make(chan error), make(chan error, 1)
-	signals := e.catchSignals()
+	signals := e.catchSignals(e.console)
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 
 	// Ctrl-C must not cancel this call: the daemon may have the task already,
 	// and only the answer says which task to stop.
 	e.call(ctx, func() error {
-		task, err := e.daemon.Launch(ctx, e.spec)
+		task, err := e.begin(ctx)
 		if err != nil {
 			return err
 		}
@@ -70,7 +79,11 @@ func (e *escort) run(ctx context.Context) error {
 		var err error
 		select {
 		case task := <-e.updates:
-			e.onUpdate(ctx, task)
+			err = e.onUpdate(ctx, task)
+		case <-e.console.detached:
+			return e.onDetachKeys(signals)
+		case err = <-e.console.unreadable:
+			err = fmt.Errorf("%w; task %s goes on, with its stdin open", err, e.task.GetId())
 		case received := <-signals:
 			err = e.onSignal(ctx, received)
 		case result := <-e.drained:
@@ -86,14 +99,17 @@ func (e *escort) run(ctx context.Context) error {
 	return e.conclude()
 }
 
-func (e *escort) catchSignals() <-chan os.Signal {
+func (a *app) catchSignals(c *console) <-chan os.Signal {
 	signals := make(chan os.Signal, 4)
-	e.notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	a.notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		e.notify(signals, syscall.SIGHUP)
+		a.notify(signals, syscall.SIGHUP)
+	}
+	if c.tty && c.interactive { // or it would leave the terminal raw
+		a.notify(signals, syscall.SIGQUIT)
 	}
 	// Caught, this makes a write to a closed pipe an error instead of our death.
-	e.notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	a.notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return signals
 }
 
@@ -112,19 +128,50 @@ func send[T any](ctx context.Context, to chan<- T, value T) {
 	}
 }
 
-func (e *escort) onUpdate(ctx context.Context, task *berthv1.Task) {
+func (e *escort) onUpdate(ctx context.Context, task *berthv1.Task) error {
 	first := e.task == nil
 	e.task = task
-	if !first {
-		return
+	if first {
+		e.launchedAt = time.Now()
+		if e.interrupts > 0 {
+			e.stop(ctx)
+		}
 	}
-	e.launchedAt = time.Now()
-	if !e.detach {
-		go func() { e.drained <- e.daemon.Logs(ctx, task.GetId(), client.LogOptions{Follow: true}, e.writeOutput) }()
+	switch {
+	case e.detach:
+		return nil
+	case e.spec.GetArray() != nil:
+		if first {
+			e.status.Notice(fmt.Sprintf("array %s; `berth logs '%[1]s[%d]'` shows one task's output", task.GetId(), e.spec.GetArray().GetFirst()))
+		}
+		e.outputDone = true
+		return nil
 	}
-	if e.interrupts > 0 {
-		e.stop(ctx)
+
+	// Until the task runs, the terminal is left as it is, so Ctrl-C still stops it.
+	if task.GetState() == berthv1.TaskRunning && task.GetAttempt() != e.fedAttempt && (e.console.tty || e.console.interactive) {
+		e.status.Progress("", "")
+		if err := e.console.open(ctx); err != nil {
+			return err
+		}
+		e.feed(ctx, task)
 	}
+	// Nobody must see a prompt before the terminal is ready for the answer.
+	if !e.following && (!e.console.tty || e.console.opened || task.GetStartedAt() != nil || task.Ended()) {
+		e.following = true
+		go func() {
+			e.drained <- e.daemon.Logs(ctx, task.GetId(), client.LogOptions{Follow: true, Offset: e.offset}, e.writeOutput)
+		}()
+	}
+	return nil
+}
+
+func (e *escort) sayDetached() {
+	way := "`berth logs -f %[1]s` follows it"
+	if e.spec.GetStdin() || e.spec.GetArray() != nil {
+		way = "`berth attach %[1]s` returns to it"
+	}
+	e.status.Notice(fmt.Sprintf("detached from task %[1]s, which goes on: "+way, e.task.GetId()))
 }
 
 func (e *escort) onSignal(ctx context.Context, received os.Signal) error {
@@ -185,17 +232,18 @@ func (e *escort) leave(cause syscall.Signal) error {
 	case e.interrupts > 0:
 		e.status.Notice(fmt.Sprintf("task %s may not have ended yet: `berth kill %s` makes sure", id, id))
 	default:
-		e.status.Notice(fmt.Sprintf("detached from task %s, which goes on: `berth logs -f %s` follows it", id, id))
+		e.sayDetached()
 	}
 	return exitError(exitSignalled + cause)
 }
 
 func (e *escort) showProgress() {
 	state, text := e.task.GetState(), ""
-	waiting := state == berthv1.TaskPulling || state == berthv1.TaskQueued || state == berthv1.TaskStarting
+	waiting := state == berthv1.TaskPulling || state == berthv1.TaskQueued || state == berthv1.TaskStarting ||
+		e.task.GetArray() != nil && !e.task.Ended()
 	// Scripts often capture both of `run -d`'s outputs, and expect just the id.
 	if waiting && e.interrupts == 0 && (!e.detach || e.status.InPlace()) {
-		text = e.task.GetReason()
+		text = render.Outlook(e.task, time.Now())
 	}
 	e.status.Progress(state, text)
 }
@@ -210,7 +258,7 @@ func (e *escort) done() bool {
 		return true
 	case e.interrupts > 0:
 		return false
-	case e.task.GetStartedAt() != nil, e.task.GetAttempt() > 1:
+	case e.task.GetStartedAt() != nil, e.task.GetAttempt() > 1, e.spec.GetArray() != nil, len(e.spec.GetAfter()) > 0:
 		return true
 	case e.spec.GetNoWait():
 		return false // the caller wants to know whether it fits
@@ -226,8 +274,9 @@ func (e *escort) done() bool {
 }
 
 func (e *escort) conclude() error {
+	e.console.restore()
 	task := e.task
-	failedToStart := task.GetState() == berthv1.TaskFailed && task.GetStartedAt() == nil
+	failedToStart := task.GetState() == berthv1.TaskFailed && task.GetStartedAt() == nil && task.GetArray() == nil
 	if e.detach && !failedToStart && e.interrupts == 0 {
 		e.status.Progress("", "")
 		return e.print(task.GetId() + "\n")
@@ -237,6 +286,9 @@ func (e *escort) conclude() error {
 		e.status.Notice(reason)
 	case reason != "":
 		e.status.Notice(fmt.Sprintf("task %s: %s", task.GetId(), reason))
+	}
+	if task.GetArray() != nil && task.GetState() != berthv1.TaskFinished {
+		return exitError(exitFailure)
 	}
 	return exitError(task.GetExitCode())
 }

@@ -193,7 +193,11 @@ func (d *fakeDaemon) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequ
 }
 
 func (d *fakeDaemon) StopTask(_ context.Context, request *berthv1.StopTaskRequest) (*berthv1.StopTaskResponse, error) {
-	d.record("stop " + request.GetGrace().AsDuration().String())
+	call := "stop"
+	if request.GetGrace() != nil {
+		call += " " + request.GetGrace().AsDuration().String()
+	}
+	d.record(call)
 	return &berthv1.StopTaskResponse{}, nil
 }
 

@@ -12,9 +12,10 @@ import (
 
 func (a *app) inspectCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "inspect TASK...",
-		Short: "Print all that is known of tasks, as one JSON object each",
-		Args:  someTasks,
+		Use:               "inspect TASK...",
+		Short:             "Print all that is known of tasks, as one JSON object each",
+		Args:              someTasks,
+		ValidArgsFunction: a.completeTasks(anyTask),
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
 			return a.each(args, func(arg string) (string, error) {
 				task, err := daemon.Task(ctx, arg)

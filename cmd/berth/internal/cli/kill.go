@@ -18,9 +18,10 @@ const maxSignal = 64
 func (a *app) killCommand() *cobra.Command {
 	var signalName string
 	cmd := &cobra.Command{
-		Use:   "kill [flags] TASK...",
-		Short: "Kill tasks at once, or send them a signal",
-		Args:  someTasks,
+		Use:               "kill [flags] TASK...",
+		Short:             "Kill tasks at once, or send them a signal",
+		Args:              someTasks,
+		ValidArgsFunction: a.completeTasks(notEnded),
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
 			signal, err := parseSignal(signalName)
 			if err != nil {

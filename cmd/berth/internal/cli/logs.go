@@ -1,28 +1,70 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
 func (a *app) logsCommand() *cobra.Command {
-	var follow bool
+	var options client.LogOptions
+	var tail, since string
+	var timestamps bool
 	cmd := &cobra.Command{
-		Use:   "logs [flags] TASK",
-		Short: "Print a task's stdout and stderr, each to its own",
-		Args:  oneTask,
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-			return daemon.Logs(ctx, args[0], client.LogOptions{Follow: follow}, a.writeOutput)
+		Use:               "logs [flags] TASK",
+		Short:             "Print a task's stdout and stderr, each to its own",
+		Args:              oneTask,
+		ValidArgsFunction: a.completeTasks(anyTask),
+		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) (err error) {
+			if options.Since, err = parseMoment("since", since, time.Now()); err != nil {
+				return err
+			}
+			if tail != "all" && tail != "-1" {
+				lines, err := strconv.ParseUint(tail, 10, 32)
+				if err != nil {
+					return fmt.Errorf("invalid --tail %q: give a number of lines, or all", tail)
+				}
+				options.Tail = new(uint32(lines))
+			}
+			emit := a.writeOutput
+			if timestamps {
+				emit = withTimestamps(emit)
+			}
+			return daemon.Logs(ctx, args[0], options, emit)
 		}),
 	}
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the task has ended")
+	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until the task has ended")
+	cmd.Flags().StringVarP(&tail, "tail", "n", "all", "begin `N` lines from the end")
+	cmd.Flags().StringVar(&since, "since", "", "begin at `TIME`: "+momentForms)
+	cmd.Flags().BoolVarP(&timestamps, "timestamps", "t", false, "begin each line with the time when it was written")
 	return cmd
+}
+
+func withTimestamps(emit func(*berthv1.ReadLogsResponse) error) func(*berthv1.ReadLogsResponse) error {
+	midLine := map[string]bool{} // by stream: a line can span chunks
+	return func(chunk *berthv1.ReadLogsResponse) error {
+		if stream := chunk.GetStream(); stream != berthv1.StreamNotice {
+			stamp := render.Timestamp(chunk.GetTime().AsTime()) + " "
+			var stamped []byte
+			for line := range bytes.Lines(chunk.GetData()) {
+				if !midLine[stream] {
+					stamped = append(stamped, stamp...)
+				}
+				stamped, midLine[stream] = append(stamped, line...), !bytes.HasSuffix(line, []byte("\n"))
+			}
+			chunk.Data = stamped
+		}
+		return emit(chunk)
+	}
 }
 
 // An outputError means that nobody can be shown the task's output.

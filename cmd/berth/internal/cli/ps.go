@@ -2,45 +2,69 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"strings"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 func (a *app) psCommand() *cobra.Command {
-	var all, quiet, asJSON bool
 	cmd := &cobra.Command{
-		Use:        "ps",
-		Short:      "List tasks, newest first",
+		Use:   "ps",
+		Short: "List tasks, newest first",
+		Example: `  berth ps -f user=$USER -f status=queued
+  berth ps -a --array sweep -f status=failed
+  berth ps --format 'table {{.Names}}\t{{.GPUs}}\t{{.Ports}}'`,
 		SuggestFor: []string{"list", "ls", "tasks", "queue"},
 		Args:       noArguments,
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
-			if quiet && asJSON {
-				return errors.New("--quiet and --json ask for different output: give one of them")
-			}
-			tasks, err := daemon.Tasks(ctx, all)
-			switch {
-			case err != nil:
-				return err
-			case asJSON:
-				return render.JSON(a.stdout, render.Array(tasks))
-			case quiet:
-				var ids strings.Builder
-				for _, task := range tasks {
-					ids.WriteString(task.GetId() + "\n")
-				}
-				return a.print(ids.String())
-			}
-			return a.print(render.Tasks(tasks, time.Now()))
-		}),
 	}
-	cmd.Flags().BoolVarP(&all, "all", "a", false, "include tasks that have ended")
-	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the ids")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	all := cmd.Flags().BoolP("all", "a", false, "include tasks that have ended")
+	array := cmd.Flags().String("array", "", "list the tasks of `ARRAY`, which otherwise share one row")
+	conditions := cmd.Flags().StringArrayP("filter", "f", nil, "list only tasks with `KEY=VALUE`, by "+filterKeyList())
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only the ids")
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
+	template := cmd.Flags().String("format", "", "print each task by a Go `TEMPLATE`; \"table \" before it adds a header")
+	_ = cmd.RegisterFlagCompletionFunc("array", a.completeTasks(func(task *berthv1.Task) bool { return task.GetArray() != nil }))
+
+	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+		if err := oneOutput(cmd, "quiet", "json", "format"); err != nil {
+			return err
+		}
+		filter, err := parseFilter(*conditions)
+		if err != nil {
+			return err
+		}
+		if *quiet {
+			*template = "{{.ID}}"
+		}
+		var format *render.Format
+		if *template != "" && *template != "table" {
+			if format, err = render.ParseFormat(*template); err != nil {
+				return fmt.Errorf("invalid --format: %w", err)
+			}
+		}
+
+		tasks, err := daemon.ArrayTasks(ctx, *array, *all || filter.choosesStates())
+		if err != nil {
+			return err
+		}
+		tasks = slices.DeleteFunc(tasks, filter.excludes)
+		switch {
+		case *asJSON:
+			return render.JSON(a.stdout, render.Array(tasks))
+		case format == nil:
+			return a.print(render.Tasks(tasks, time.Now()))
+		}
+		text, err := format.Tasks(tasks, time.Now())
+		if err != nil {
+			return fmt.Errorf("invalid --format: %w", err)
+		}
+		return a.print(text)
+	})
 	return cmd
 }

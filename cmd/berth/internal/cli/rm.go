@@ -11,10 +11,11 @@ import (
 func (a *app) rmCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
-		Use:        "rm [flags] TASK...",
-		Short:      "Remove ended tasks, with their containers, logs and sandboxes",
-		SuggestFor: []string{"remove", "delete"},
-		Args:       someTasks,
+		Use:               "rm [flags] TASK...",
+		Short:             "Remove ended tasks, with their containers, logs and sandboxes",
+		SuggestFor:        []string{"remove", "delete"},
+		Args:              someTasks,
+		ValidArgsFunction: a.completeTasks(anyTask),
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
 			return a.each(args, func(arg string) (string, error) {
 				return echo(arg), daemon.Remove(ctx, arg, force)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/cmd/berth/internal/runflags"
 	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -19,21 +20,42 @@ this command's: 125 if berth itself failed, 126 if the command cannot be run, an
 127 if it was not found.
 
 Ctrl-C stops the task, queued or running, and a second one kills it. A dropped
-connection or a killed client leaves it running.`,
+connection or a killed client leaves it running, and so do the detach keys of -it.
+
+The flags are Docker's, where it has them. Those of its flags that berth cannot
+honour are refused.`,
 		Example: `  berth run --gpus 2 pytorch/pytorch python train.py
-  berth run -d --name sweep --gpus 1 --gpu-memory 40g -v .:/src -w /src IMAGE ./sweep.sh`,
-		Args: atLeastOne("an image"),
+  berth run -d --name sweep --gpus 1 --gpu-memory 40g -v .:/src -w /src IMAGE ./sweep.sh
+  berth run -it --rm --gpu-share 0.25 -p 8888:8888 IMAGE bash
+  berth run -d --gpus 1 --time-limit 2h --array 0-199%4 IMAGE ./trial.sh`,
+		Args:        atLeastOne("an image"),
+		Annotations: passesOnExitCode,
 	}
 	cmd.Flags().SetInterspersed(false) // what follows the image is the task's
 	flags := runflags.Add(cmd.Flags())
 	detach := cmd.Flags().BoolP("detach", "d", false, "print the task's id and leave it to run")
+	detachKeys := addDetachKeys(cmd)
+	cmd.Flags().Bool("help", false, "print this help") // with no -h, which is Docker's --hostname
+	for _, flag := range []string{"parent", "after"} {
+		_ = cmd.RegisterFlagCompletionFunc(flag, a.completeTasks(anyTask)) // fails only for an unknown flag
+	}
 
 	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
 		spec, err := flags.Spec(args[0], args[1:], a.lookupEnv)
 		if err != nil {
 			return err
 		}
-		e := escort{app: a, daemon: daemon, spec: spec, detach: *detach}
+		console, err := a.newConsole(spec.GetTty() && !*detach, spec.GetStdin() && !*detach, *detachKeys)
+		if err != nil {
+			return err
+		}
+		size := console.size()
+		spec.Rows, spec.Columns = size.GetRows(), size.GetColumns()
+		if caution := flags.Caution(); caution != "" {
+			a.status.Notice(caution)
+		}
+		e := escort{app: a, daemon: daemon, spec: spec, detach: *detach, console: console}
+		e.begin = func(ctx context.Context) (*berthv1.Task, error) { return daemon.Launch(ctx, spec) }
 		return e.run(a.inheritTrace(ctx))
 	})
 	return cmd

@@ -81,9 +81,9 @@ func TestCtrlCStopsAndASecondKills(t *testing.T) {
 	p := d.berth(t, "run image")
 	p.stdout.await(t, "up")
 	p.signal(os.Interrupt)
-	d.awaitCalls(t, "launch", "stop 10s")
+	d.awaitCalls(t, "launch", "stop")
 	p.signal(os.Interrupt)
-	d.awaitCalls(t, "launch", "stop 10s", "stop 0s")
+	d.awaitCalls(t, "launch", "stop", "stop 0s")
 	d.become(ended(berthv1.TaskKilled, 137, "by request"), stdout("last words\n"))
 	p.expect(t, 137, "up\nlast words\n", "stopping", "killing", "by request")
 }
@@ -97,7 +97,7 @@ func TestCtrlCDuringTheLaunchCallStillStopsTheTask(t *testing.T) {
 		p.signal(os.Interrupt)
 		p.stderr.await(t, "stopping")
 		d.locked(func() { d.holdLaunch = false })
-		d.awaitCalls(t, "launch", "stop 10s")
+		d.awaitCalls(t, "launch", "stop")
 		d.become(ended(berthv1.TaskKilled, 143, ""))
 		p.expect(t, 143, "", "stopping")
 	}

@@ -11,22 +11,26 @@ import (
 )
 
 func (a *app) stopCommand() *cobra.Command {
-	var seconds int32
 	cmd := &cobra.Command{
-		Use:        "stop [flags] TASK...",
-		Short:      "Stop tasks, queued or running, and wait until their GPUs are free",
-		SuggestFor: []string{"cancel"},
-		Args:       someTasks,
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-			if seconds < 0 {
-				return fmt.Errorf("invalid --timeout %d: give the seconds to wait before SIGKILL, or 0 to kill at once", seconds)
-			}
-			return a.each(args, func(arg string) (string, error) {
-				_, err := daemon.Stop(ctx, arg, time.Duration(seconds)*time.Second)
-				return echo(arg), err
-			})
-		}),
+		Use:               "stop [flags] TASK...",
+		Short:             "Stop tasks, queued or running, and wait until their GPUs are free",
+		SuggestFor:        []string{"cancel"},
+		Args:              someTasks,
+		ValidArgsFunction: a.completeTasks(notEnded),
 	}
-	cmd.Flags().Int32VarP(&seconds, "timeout", "t", int32(client.DefaultGrace/time.Second), "the `SECONDS` between the stop signal and SIGKILL")
+	seconds := cmd.Flags().Int32P("timeout", "t", 0, "the `SECONDS` between the stop signal and SIGKILL (default: the task's --stop-timeout, or 10)")
+	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+		if *seconds < 0 {
+			return fmt.Errorf("invalid --timeout %d: give the seconds to wait before SIGKILL, or 0 to kill at once", *seconds)
+		}
+		grace := client.DefaultGrace
+		if cmd.Flags().Changed("timeout") {
+			grace = time.Duration(*seconds) * time.Second
+		}
+		return a.each(args, func(arg string) (string, error) {
+			_, err := daemon.Stop(ctx, arg, grace)
+			return echo(arg), err
+		})
+	})
 	return cmd
 }

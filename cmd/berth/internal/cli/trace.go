@@ -13,9 +13,10 @@ import (
 func (a *app) traceCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "trace [flags] TASK",
-		Short: "Draw the steps of a task's launch and destroy",
-		Args:  oneTask,
+		Use:               "trace [flags] TASK",
+		Short:             "Draw the steps of a task's launch and destroy",
+		Args:              oneTask,
+		ValidArgsFunction: a.completeTasks(anyTask),
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
 			task, err := daemon.Task(ctx, args[0])
 			if err != nil {

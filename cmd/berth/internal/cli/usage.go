@@ -1,61 +1,52 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
-	"github.com/berth/berth/cmd/berth/internal/daemonflags"
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/containerizer/client"
 )
 
-// usageError stands in for cobra's errors, which run to several lines.
-func usageError(cmd *cobra.Command, format string, args ...any) error {
-	return fmt.Errorf("%s: see `%s --help`", fmt.Sprintf(format, args...), cmd.CommandPath())
-}
-
-func explainFlagError(cmd *cobra.Command, err error) error {
-	var invalid *pflag.InvalidValueError
-	if errors.As(err, &invalid) {
-		flag := invalid.GetFlag()
-		return fmt.Errorf("invalid --%s %q: %w", flag.Name, invalid.GetValue(), daemonflags.Expected(flag, invalid.Unwrap()))
+func (a *app) usageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "usage",
+		Short: "Print the GPU-hours that each user held and used, by role",
+		Long: `Print the GPU-hours that each user held and used, by role. Hours used are hours
+held, weighted by the GPUs' load. The period grows to whole hours.`,
+		Example: `  berth usage --since 7d
+  berth usage --since 2026-01-01 --until 2026-02-01 --csv > january.csv`,
+		Args: noArguments,
 	}
-	return usageError(cmd, "%v", err)
-}
+	sinceText := cmd.Flags().String("since", "", "begin at `TIME`: "+momentForms)
+	untilText := cmd.Flags().String("until", "", "end at `TIME` (default: now)")
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
+	asCSV := cmd.Flags().Bool("csv", false, "print CSV")
 
-func subcommandsOnly(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	cmd.SuggestionsMinimumDistance = 2
-	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-		return fmt.Errorf("there is no command %q: did you mean `%s %s`?", args[0], cmd.CommandPath(), near[0])
-	}
-	return usageError(cmd, "there is no command %q", args[0])
-}
-
-func noArguments(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return usageError(cmd, "%s takes no arguments, and got %q", cmd.Name(), args[0])
-	}
-	return nil
-}
-
-func atLeastOne(what string) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return usageError(cmd, "%s needs %s", cmd.Name(), what)
+	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+		now := time.Now()
+		since, sinceErr := parseMoment("since", *sinceText, now)
+		until, untilErr := parseMoment("until", *untilText, now)
+		if err := cmp.Or(sinceErr, untilErr, oneOutput(cmd, "json", "csv")); err != nil {
+			return err
 		}
-		return nil
-	}
-}
-
-var someTasks = atLeastOne("a task's id or name")
-
-func oneTask(cmd *cobra.Command, args []string) error {
-	if len(args) > 1 {
-		return usageError(cmd, "%s takes one task, and got %d", cmd.Name(), len(args))
-	}
-	return someTasks(cmd, args)
+		if !until.IsZero() && until.Before(since) {
+			return errors.New("--until is earlier than --since: swap them")
+		}
+		usage, err := daemon.Usage(ctx, since, until)
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return render.JSON(a.stdout, render.Array(usage))
+		case *asCSV:
+			return render.UsageCSV(a.stdout, usage)
+		}
+		return a.print(render.Usage(usage))
+	})
+	return cmd
 }

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/containerizer"
+	"github.com/berth/berth/messages/typed"
 )
 
 // Flags are the daemon's settings on one command's flag set.
@@ -25,6 +27,11 @@ func Add(set *pflag.FlagSet) *Flags {
 	f := &Flags{config: containerizer.DefaultConfig(), settings: pflag.NewFlagSet("settings", pflag.ContinueOnError)}
 	s, c := f.settings, &f.config
 	s.StringVar(&c.Socket, "socket", c.Socket, "serve the API on the unix socket at `PATH`")
+	s.StringVar(&c.SocketGroup, "socket-group", c.SocketGroup, "let the members of `GROUP` run tasks, as themselves (default: the engine socket's group)")
+	s.StringVar(&c.AdminGroup, "admin-group", c.AdminGroup, "let the members of `GROUP` do all that root may, as the engine socket's group can")
+	s.StringVar(&c.RolesFile, "roles", c.RolesFile, "share the node by the policy in the YAML `FILE`, which is reloaded when it changes")
+	s.StringVar(&c.HTTP, "http", c.HTTP, "serve the status page, /metrics and /healthz at `ADDR`, such as localhost:9400 (default: off)")
+	s.StringVar(&c.JaegerURL, "jaeger-url", c.JaegerURL, "link the status page's traces to the Jaeger at `URL`")
 	s.StringVar(&c.WorkDir, "work-dir", c.WorkDir, "keep the store, logs and sandboxes in `DIR`")
 	s.StringVar(&c.DockerHost, "docker-host", c.DockerHost, "the Docker engine's `URL` (default $DOCKER_HOST, or Docker's own socket)")
 	s.StringVar(&c.CgroupsRoot, "cgroups-root", c.CgroupsRoot, "put tasks' cgroups under `NAME`")
@@ -36,19 +43,27 @@ func Add(set *pflag.FlagSet) *Flags {
 	s.StringVar(&c.DefaultRole, "default-role", c.DefaultRole, "the `ROLE` of resources that name none")
 	s.StringVar(&c.GPUInjection, "gpu-injection", c.GPUInjection, "the `WAY` that the driver gets into containers: auto, native, toolkit or plugin")
 	s.StringVar(&c.PluginEndpoint, "nvidia-docker-plugin-endpoint", c.PluginEndpoint, "the nvidia-docker v1 plugin's `URL` (default: none)")
-	s.DurationVar(&c.KeepFor, "keep-for", c.KeepFor, "remove an ended task after this `TIME`")
+	s.Var((*duration)(&c.KeepFor), "keep-for", "remove an ended task after this `TIME`")
 	s.IntVar(&c.KeepCount, "keep-count", c.KeepCount, "keep at most `N` ended tasks")
 
 	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		return pflag.NormalizedName(dashed(name))
+		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})
 	set.AddFlagSet(s)
 	set.StringVar(&f.file, "config", "", "read settings from the YAML `FILE`")
 	return f
 }
 
-func dashed(name string) string {
-	return strings.ReplaceAll(name, "_", "-")
+// A duration is a flag's value that can be written in days.
+type duration time.Duration
+
+func (d *duration) Type() string   { return "duration" }
+func (d *duration) String() string { return typed.FormatDuration(time.Duration(*d)) }
+
+func (d *duration) Set(text string) error {
+	parsed, err := typed.Duration(text)
+	*d = duration(parsed)
+	return err
 }
 
 // Config returns the settings, once the flags have been parsed. An empty
@@ -109,7 +124,7 @@ func (s setting) apply(flag *pflag.Flag) error {
 func Expected(flag *pflag.Flag, refusal error) error {
 	switch flag.Value.Type() {
 	case "duration":
-		return errors.New("give a time in hours, minutes or seconds, such as 168h or 90m")
+		return errors.New("give a time with its unit, such as 7d or 90m")
 	case "int", "int32":
 		return errors.New("give a whole number")
 	case "bool":

@@ -103,19 +103,19 @@ func TestResourcesMayBeAList(t *testing.T) {
 
 func TestMistakesNameTheLineAndTheRemedy(t *testing.T) {
 	for file, want := range map[string]string{
-		"\nworkdir: /a":                  `berth.yaml:2: there is no setting "workdir": did you mean "work-dir"?`,
-		"zzz: 1":                         "berth.yaml:1: there is no setting \"zzz\": `berth daemon --help` lists them",
+		"\nwrok-dir: /a":                 `berth.yaml:2: there is no setting "wrok-dir": did you mean "work-dir"?`,
+		"zzz: 1":                         "berth.yaml:1: there is no setting \"zzz\": the choices",
 		"work-dir: /a\nwork_dir: /b":     "berth.yaml:2: work-dir is already set at berth.yaml:1",
-		"keep-for: 7d":                   `berth.yaml:1: invalid keep-for "7d": give a time in hours`,
+		"keep-for: 7":                    `berth.yaml:1: invalid keep-for "7": give a time with its unit`,
 		"keep-count: 1,000":              `berth.yaml:1: invalid keep-count "1,000": give a whole number`,
 		"socket: [a, b]":                 "give one value, not a list",
 		"socket:":                        "berth.yaml:1: socket has no value",
-		"resources:\n  gpus: 2":          "berth.yaml:1: resources needs a plain value",
+		"resources:\n  gpus: 2":          "berth.yaml:1: resources needs a single value",
 		"socket:\u00a0/a":                "berth.yaml:1: this has a no-break space",
-		"socket=/a":                      "berth.yaml:1: write each setting as",
+		"socket=/a":                      "berth.yaml:1: this needs entries of the form",
 		"socket: /a\nisolation: [a":      "berth.yaml:2: this is not YAML",
 		"socket: /a\nwork-dir: /caf\xe9": "berth.yaml:2: this is not UTF-8",
-		strings.Repeat("#\n", 40000):     "larger than 64 KiB",
+		strings.Repeat("#\n", 40000):     "larger than 64KiB",
 	} {
 		if _, err := load(t, file, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %s", file, err, want)

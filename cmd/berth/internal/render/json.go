@@ -12,8 +12,17 @@ import (
 // JSON writes value, indented, with a newline. It also takes out the spaces that
 // protojson varies on purpose, so that output is the same from build to build.
 func JSON(w io.Writer, value any) error {
+	return encode(w, value, "  ")
+}
+
+// JSONLine is JSON on one line, for a stream.
+func JSONLine(w io.Writer, value any) error {
+	return encode(w, value, "")
+}
+
+func encode(w io.Writer, value any, indent string) error {
 	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return fmt.Errorf("write JSON: %w", err)

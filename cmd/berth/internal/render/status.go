@@ -2,6 +2,7 @@ package render
 
 import (
 	"io"
+	"strings"
 	"sync"
 	"time"
 )
@@ -22,8 +23,10 @@ type Status struct {
 	// drawn is set while the progress is on the terminal's last line, and
 	// midLine while the task's output has left a line unfinished there.
 	drawn, midLine bool
-	stage, text    string
-	printedAt      time.Time
+	// raw is set while the terminal does not return the cursor at a newline.
+	raw         bool
+	stage, text string
+	printedAt   time.Time
 }
 
 // NewStatus returns a Status on stderr. width gives the terminal's columns, or 0
@@ -35,6 +38,13 @@ func NewStatus(stderr io.Writer, width func() int) *Status {
 // InPlace reports whether progress is redrawn in place.
 func (s *Status) InPlace() bool {
 	return s.width() > 0
+}
+
+// SetRaw says whether the terminal is in raw mode.
+func (s *Status) SetRaw(raw bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.raw = raw
 }
 
 // Progress shows how a stage is going. Empty text ends it.
@@ -98,5 +108,8 @@ func (s *Status) erase() {
 
 // write has nowhere to report a failure of stderr.
 func (s *Status) write(text string) {
+	if s.raw && s.InPlace() {
+		text = strings.ReplaceAll(text, "\n", "\r\n")
+	}
 	_, _ = io.WriteString(s.stderr, text)
 }

@@ -3,6 +3,7 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,20 +19,69 @@ const (
 
 // Tasks is the table of `berth ps`.
 func Tasks(tasks []*berthv1.Task, now time.Time) string {
-	rows := [][]string{{"ID", "NAME", "IMAGE", "COMMAND", "GPUS", "STATE", "AGE", "REASON"}}
+	rows := [][]string{{"ID", "NAME", "USER", "ROLE", "IMAGE", "COMMAND", "GPUS", "STATE", "AGE", "PORTS", "REASON"}}
 	for _, task := range tasks {
+		reason := Outlook(task, now)
+		if reason == "" && task.GetParent() != "" {
+			reason = "nested in " + task.GetParent()
+		}
 		rows = append(rows, []string{
 			task.GetId(),
-			cmp.Or(task.GetName(), none),
+			cmp.Or(task.GetName()+indexes(task), none),
+			owner(task.GetUser(), task.GetUid()),
+			cmp.Or(task.GetRole(), none),
 			Shorten(task.GetSpec().GetImage(), imageWidth),
 			cmp.Or(Shorten(Escape(strings.Join(task.GetSpec().GetCommand(), " ")), commandWidth), none),
-			taskGPUs(task),
-			taskState(task),
-			age(now.Sub(task.GetCreatedAt().AsTime())),
-			Reason(task),
+			TaskGPUs(task),
+			TaskState(task),
+			Age(now.Sub(task.GetCreatedAt().AsTime())),
+			cmp.Or(ports(task), none),
+			reason,
 		})
 	}
 	return table(rows)
+}
+
+// indexes marks an array with its range, and one of its tasks with its index.
+func indexes(task *berthv1.Task) string {
+	switch array := task.GetSpec().GetArray(); {
+	case task.GetArrayId() != "":
+		return fmt.Sprintf("[%d]", task.GetArrayIndex())
+	case array.GetLimit() > 0:
+		return fmt.Sprintf("[%d-%d%%%d]", array.GetFirst(), array.GetLast(), array.GetLimit())
+	case array != nil:
+		return fmt.Sprintf("[%d-%d]", array.GetFirst(), array.GetLast())
+	}
+	return ""
+}
+
+func owner(user string, uid uint32) string {
+	return cmp.Or(user, strconv.FormatUint(uint64(uid), 10))
+}
+
+// ports are written as `docker ps` writes them.
+func ports(task *berthv1.Task) string {
+	published := make([]string, len(task.GetPorts()))
+	for i, port := range task.GetPorts() {
+		host := net.JoinHostPort(cmp.Or(port.GetHostIp(), "0.0.0.0"), strconv.Itoa(int(port.GetHostPort())))
+		published[i] = fmt.Sprintf("%s->%d/%s", host, port.GetContainerPort(), cmp.Or(port.GetProtocol(), "tcp"))
+	}
+	return strings.Join(published, ", ")
+}
+
+// Outlook is Reason, with when a queued task should start. That is a time on
+// now's clock, so the text stays the same while the wait shortens.
+func Outlook(task *berthv1.Task, now time.Time) string {
+	reason := Reason(task)
+	if task.GetExpectedStart() == nil {
+		return reason
+	}
+	start, layout := task.GetExpectedStart().AsTime().In(now.Location()), "Jan 2 15:04"
+	start = start.Add(time.Minute - 1).Truncate(time.Minute)
+	if start.Format(time.DateOnly) == now.Format(time.DateOnly) {
+		layout = "15:04"
+	}
+	return strings.TrimPrefix(reason+"; expected to start by "+start.Format(layout), "; ")
 }
 
 // Reason is what a task waits for or why it ended, with any faults of its GPUs.
@@ -48,10 +98,14 @@ func Reason(task *berthv1.Task) string {
 	return strings.Join(reasons, "; ")
 }
 
-func taskState(task *berthv1.Task) string {
+// TaskState is a task's state, with its health, exit code and attempt.
+func TaskState(task *berthv1.Task) string {
 	state := task.GetState()
 	if task.Ended() {
 		state += fmt.Sprintf(" (%d)", task.GetExitCode())
+	}
+	if task.GetHealth() != "" {
+		state += " (" + task.GetHealth() + ")"
 	}
 	if task.GetAttempt() > 1 {
 		state += fmt.Sprintf(", attempt %d", task.GetAttempt())
@@ -59,7 +113,8 @@ func taskState(task *berthv1.Task) string {
 	return state
 }
 
-func taskGPUs(task *berthv1.Task) string {
+// TaskGPUs lists the indexes of a task's GPUs.
+func TaskGPUs(task *berthv1.Task) string {
 	if len(task.GetGpus()) == 0 {
 		return none
 	}
@@ -68,6 +123,9 @@ func taskGPUs(task *berthv1.Task) string {
 		names[i] = strconv.Itoa(int(gpu.GetIndex()))
 		if gpu.GetMigProfile() != "" {
 			names[i] += ":" + gpu.GetMigProfile()
+		}
+		if share := task.GetSpec().GetGpus().GetShare(); share > 0 {
+			names[i] += ":" + number(share)
 		}
 	}
 	return strings.Join(names, ",") + simulatedMark(slices.ContainsFunc(task.GetGpus(), (*berthv1.Gpu).GetSimulated))

@@ -4,6 +4,7 @@ package render
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -71,11 +72,11 @@ func duration(d time.Duration) string {
 	case d < time.Minute:
 		return fmt.Sprintf("%.2fs", d.Seconds())
 	}
-	return age(d)
+	return Age(d)
 }
 
-// age gives the two largest units.
-func age(d time.Duration) string {
+// Age gives the two largest units.
+func Age(d time.Duration) string {
 	const day = 24 * time.Hour
 	switch d = max(d, 0); {
 	case d < time.Minute:
@@ -86,4 +87,14 @@ func age(d time.Duration) string {
 		return fmt.Sprintf("%dh%02dm", d/time.Hour, d%time.Hour/time.Minute)
 	}
 	return fmt.Sprintf("%dd%02dh", d/day, d%day/time.Hour)
+}
+
+// number is exact to the three decimals that resources have.
+func number(value float64) string {
+	return strconv.FormatFloat(math.Round(value*1000)/1000, 'f', -1, 64)
+}
+
+// Timestamp is as Docker's are: in UTC, and all of one length.
+func Timestamp(at time.Time) string {
+	return at.UTC().Format("2006-01-02T15:04:05.000000000Z07:00")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/typed"
 )
 
 var (
@@ -18,29 +19,56 @@ var (
 	errGPUCount  = errors.New("The 'gpus' resource must be an unsigned integer") // Mesos's words
 )
 
-func (f *Flags) gpuRequest() (*berthv1.GpuRequest, error) {
-	if f.gpus == "" {
-		if f.gpuModel != "" || f.gpuMemory != "" {
-			return nil, errors.New("--gpu-model and --gpu-memory only choose among GPUs: add --gpus to say how many")
-		}
-		return nil, nil
-	}
-	request, err := parseGPUs(f.gpus)
-	if err != nil {
-		return nil, invalid("--gpus", f.gpus, err)
-	}
-	request.Model = f.gpuModel
-	if request.MinMemoryBytes, err = parseGPUMemory(f.gpuMemory); err != nil {
-		return nil, invalid("--gpu-memory", f.gpuMemory, err)
-	}
-	return request, nil
+// driverCapabilities are those that NVIDIA's runtime knows.
+var driverCapabilities = []string{"all", "compat32", "compute", "display", "graphics", "ngx", "utility", "video"}
+
+// A gpusValue is what --gpus says.
+type gpusValue struct {
+	request      *berthv1.GpuRequest
+	capabilities []string
 }
 
-func parseGPUs(text string) (*berthv1.GpuRequest, error) {
+func readGPUs(r *reader, spec *berthv1.TaskSpec) {
+	gpus := one(r, "gpus", parseGPUs)
+	if share := one(r, "gpu-share", parseGPUShare); share > 0 {
+		if gpus.request != nil {
+			r.fail(errors.New("--gpus asks for whole GPUs, and --gpu-share for a part of one: give one of them"))
+		}
+		gpus.request = &berthv1.GpuRequest{Share: share}
+	}
+	model, memory := r.text("gpu-model"), one(r, "gpu-memory", parseGPUMemory)
+	switch {
+	case gpus.request != nil:
+		spec.Gpus = gpus.request
+		spec.Gpus.Model, spec.Gpus.MinMemoryBytes = model, memory
+	case model != "" || r.text("gpu-memory") != "":
+		r.fail(errors.New("--gpu-model and --gpu-memory only choose among GPUs: add --gpus to say how many"))
+	}
+	if len(gpus.capabilities) > 0 {
+		spec.Env["NVIDIA_DRIVER_CAPABILITIES"] = strings.Join(gpus.capabilities, ",")
+	}
+}
+
+func parseGPUs(text string) (gpusValue, error) {
 	options, err := splitGPUOptions(text)
 	if err != nil {
-		return nil, err
+		return gpusValue{}, err
 	}
+	if driver := options["driver"]; driver != nil && driver[0] != "nvidia" {
+		return gpusValue{}, errors.New("berth knows only driver=nvidia")
+	}
+	// To Docker, these two choose the driver.
+	capabilities := slices.DeleteFunc(options["capabilities"], func(name string) bool { return name == "gpu" || name == "nvidia" })
+	for _, name := range capabilities {
+		if !slices.Contains(driverCapabilities, name) {
+			return gpusValue{}, fmt.Errorf("there is no capability %q: %s", name, typed.Suggest(name, driverCapabilities))
+		}
+	}
+	request, err := gpuRequest(options)
+	return gpusValue{request, capabilities}, err
+}
+
+func gpuRequest(options map[string][]string) (_ *berthv1.GpuRequest, err error) {
 	request := &berthv1.GpuRequest{Devices: options["device"]}
 	if profile := options["mig"]; profile != nil {
 		request.MigProfile = profile[0]
@@ -59,7 +87,7 @@ func parseGPUs(text string) (*berthv1.GpuRequest, error) {
 	return request, err
 }
 
-// splitGPUOptions reads key=value pairs. A bare value continues a device list, or
+// splitGPUOptions reads key=value pairs. A bare value continues a list, or
 // else is the count. Docker needs quotes around a list, so they are allowed.
 func splitGPUOptions(text string) (map[string][]string, error) {
 	options := map[string][]string{}
@@ -72,9 +100,9 @@ func splitGPUOptions(text string) (map[string][]string, error) {
 			value = field
 		}
 		switch {
-		case key != "count" && key != "device" && key != "mig":
+		case !slices.Contains([]string{"count", "device", "mig", "driver", "capabilities"}, key):
 			return nil, fmt.Errorf("there is no option %q: %w", key, errGPUSyntax)
-		case value == "", options[key] != nil && (named || key != "device"):
+		case value == "", options[key] != nil && (named || key != "device" && key != "capabilities"):
 			return nil, errGPUSyntax
 		}
 		options[key] = append(options[key], value)
@@ -87,10 +115,20 @@ func parseGPUCount(text string) (float64, error) {
 	switch {
 	case errors.Is(err, strconv.ErrSyntax):
 		return 0, errGPUSyntax
-	case count < 0, count != math.Trunc(count), math.IsInf(count, 0):
+	case count < 0, math.IsNaN(count), math.IsInf(count, 0):
 		return 0, errGPUCount
+	case count != math.Trunc(count):
+		return 0, fmt.Errorf("%w; for a part of one GPU, use --gpu-share", errGPUCount)
 	}
 	return count, nil
+}
+
+func parseGPUShare(text string) (float64, error) {
+	share, err := typed.Number(text)
+	if err != nil || share <= 0 || share > 1 {
+		return 0, errors.New("give a part of one GPU, above 0 and at most 1, such as 0.25")
+	}
+	return share, nil
 }
 
 // parseGPUMemory reads g as 10⁹ bytes, unlike --memory, so that the size in a
@@ -99,8 +137,13 @@ func parseGPUMemory(text string) (int64, error) {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		return 0, errors.New("add a unit, as in 40g")
 	}
-	if strings.HasSuffix(strings.ToLower(text), "ib") {
-		return parseSize(text, units.RAMInBytes)
+	if strings.ContainsAny(text, "iI") {
+		return parseSize(text)
 	}
-	return parseSize(text, units.FromHumanSize)
+	// What a size beyond int64 becomes depends on the processor.
+	bytes, err := units.FromHumanSize(text)
+	if err != nil || bytes < 0 || bytes == math.MaxInt64 {
+		return 0, errSize
+	}
+	return bytes, nil
 }

@@ -3,155 +3,158 @@
 package runflags
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
-	"strings"
 	"unicode/utf8"
 
-	"github.com/docker/go-units"
 	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// Flags holds the text of the flags until Spec reads it.
+// Flags holds the flags until Spec reads them.
 type Flags struct {
-	gpus, gpuModel, gpuMemory          string
-	cpus, memory, restart              string
-	name, workingDir, network          string
-	env, volumes                       []string
-	privileged, noWait, removeWhenDone bool
+	set *pflag.FlagSet
+	// spec takes the flags that need no parsing. The rest are read by name.
+	spec *berthv1.TaskSpec
 }
 
 // Add declares the flags that describe a task.
 func Add(set *pflag.FlagSet) *Flags {
-	f := new(Flags)
-	set.StringVar(&f.gpus, "gpus", "", "the `GPUS` to run on: N, all, device=0,2 or mig=PROFILE[,count=N]")
-	set.StringVar(&f.gpuModel, "gpu-model", "", "take only GPUs whose model contains `TEXT`, such as a100")
-	set.StringVar(&f.gpuMemory, "gpu-memory", "", "take only GPUs with at least `SIZE` of memory, such as 40g")
-	set.StringVar(&f.cpus, "cpus", "", "limit the task to `N` CPUs, and reserve them")
-	set.StringVarP(&f.memory, "memory", "m", "", "limit the task to `SIZE` of memory, such as 16g, and reserve it")
-	set.StringVar(&f.name, "name", "", "give the task a `NAME`")
-	set.StringArrayVarP(&f.env, "env", "e", nil, "set a variable: `NAME=VALUE`, or NAME to pass yours on")
-	set.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount a path or a named volume: `SOURCE:TARGET[:ro]`")
-	set.StringVarP(&f.workingDir, "workdir", "w", "", "start in `DIR`, inside the container")
-	set.StringVar(&f.network, "network", "", "join one of the engine's networks, by `NAME`")
-	set.BoolVar(&f.privileged, "privileged", false, "run a privileged container; it still opens only its own GPUs")
-	set.BoolVar(&f.noWait, "no-wait", false, "fail rather than queue")
-	set.BoolVar(&f.removeWhenDone, "rm", false, "remove the container and free the name when the task ends")
-	set.StringVar(&f.restart, "restart", "", "run again by `POLICY`: no, on-failure[:N], always or unless-stopped")
-	return f
+	spec := new(berthv1.TaskSpec)
+	set.SortFlags = false
+	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if name == "net" {
+			return "network"
+		}
+		return pflag.NormalizedName(name)
+	})
+
+	set.String("gpus", "", "the `GPUS` to run on: N, all, device=0,2 or mig=PROFILE[,count=N]")
+	set.String("gpu-share", "", "take a `PART` of one GPU, such as 0.25, beside other sharing tasks; counted, not enforced")
+	set.String("gpu-model", "", "take only GPUs whose model contains `TEXT`, such as a100")
+	set.String("gpu-memory", "", "take only GPUs with at least `SIZE` of memory, such as 40g")
+	set.String("cpus", "", "limit the task to `N` CPUs, and reserve them")
+	set.StringP("memory", "m", "", "limit the task to `SIZE` of memory, such as 16g, and reserve it")
+
+	set.StringVar(&spec.Role, "role", "", "count the task against `ROLE`, such as vision/interns")
+	set.Int32Var(&spec.Priority, "priority", 0, "go before your own queued tasks that have a lower `N`")
+	set.String("time-limit", "", "stop the task after `TIME`, such as 90m or 2d; it may then start sooner")
+	set.BoolVar(&spec.Preemptible, "preemptible", false, "borrow idle GPUs, and be stopped and queued again when they are needed")
+	set.StringSliceVar(&spec.After, "after", nil, "wait for `TASK` to succeed first")
+	set.String("array", "", "run once for each $BERTH_ARRAY_INDEX in `FIRST-LAST[%N]`, at most N at a time")
+	set.BoolVar(&spec.NoWait, "no-wait", false, "fail rather than queue")
+	set.StringVar(&spec.Parent, "parent", "", "run inside `TASK`, on its GPUs and its network")
+
+	set.StringVar(&spec.Name, "name", "", "give the task a `NAME`")
+	set.StringArrayP("label", "l", nil, "set a label: `KEY=VALUE`")
+	set.BoolVar(&spec.AutoRemove, "rm", false, "remove the container and free the name when the task ends")
+	set.String("restart", "", "run again by `POLICY`: no, on-failure[:N], always or unless-stopped")
+	set.String("stop-timeout", "", "the `SECONDS` between the stop signal and SIGKILL (default 10)")
+	set.StringVar(&spec.Pull, "pull", "", "`WHEN` to pull the image: missing (the default), always or never")
+
+	set.BoolVarP(&spec.Stdin, "interactive", "i", false, "pass stdin on")
+	set.BoolVarP(&spec.Tty, "tty", "t", false, "give the task a terminal")
+	set.String("entrypoint", "", "run `PROGRAM` in place of the image's entrypoint")
+	set.Bool("init", true, "make the first process an init")
+	set.StringVarP(&spec.WorkingDir, "workdir", "w", "", "start in `DIR`, inside the container")
+	set.StringArrayP("env", "e", nil, "set a variable: `NAME=VALUE`, or NAME to pass yours on")
+	set.StringArray("env-file", nil, "set the variables in `FILE`, one a line")
+
+	set.StringArrayP("volume", "v", nil, "mount a path or a named volume: `SOURCE:TARGET[:ro]`")
+	set.StringArray("mount", nil, "mount by `OPTIONS`, as in type=bind,src=./data,dst=/data,readonly")
+	set.StringArray("tmpfs", nil, "mount memory at `TARGET[:OPTIONS]`")
+	set.String("shm-size", "", "the `SIZE` of /dev/shm (default 1g)")
+	set.StringVar(&spec.Ipc, "ipc", "", "the IPC `MODE`: private, shareable, none or host")
+	set.StringArray("ulimit", nil, "set a limit: `NAME=SOFT[:HARD]`")
+
+	set.StringVar(&spec.Network, "network", "", "join one of the engine's networks, by `NAME`")
+	set.StringArrayP("publish", "p", nil, "publish a port: `[[IP:]HOST:]PORT[/udp]`")
+	set.BoolVarP(&spec.PublishAll, "publish-all", "P", false, "publish every port that the image exposes")
+
+	set.StringVarP(&spec.User, "user", "u", "", "run as `USER[:GROUP]`; only an admin can be another")
+	set.StringArrayVar(&spec.GroupAdd, "group-add", nil, "also be in `GROUP`")
+	set.StringArrayVar(&spec.CapAdd, "cap-add", nil, "add a `CAPABILITY` (admins only)")
+	set.StringArray("device", nil, "add a device that is not a GPU: `PATH[:TARGET][:rwm]` (admins only)")
+	set.BoolVar(&spec.Privileged, "privileged", false, "run a privileged container, which still opens only its own GPUs (admins only)")
+	set.String("runtime", "", "`nvidia`, which is always in effect for the GPUs that --gpus asks for")
+
+	set.String("health-cmd", "", "check the task's health with the shell `COMMAND`")
+	set.String("health-interval", "", "the `TIME` between checks")
+	set.String("health-timeout", "", "the `TIME` that a check may take")
+	set.String("health-start-period", "", "the `TIME` at the start in which failed checks do not count")
+	set.Int32("health-retries", 0, "be unhealthy after `N` failed checks in a row")
+
+	addRefused(set)
+	return &Flags{set: set, spec: spec}
 }
 
 // Spec describes the task that runs command in image. It asks lookupEnv for the
-// value of each -e that has none.
+// value of each variable that has none.
 func (f *Flags) Spec(image string, command []string, lookupEnv func(string) (string, bool)) (*berthv1.TaskSpec, error) {
-	spec := &berthv1.TaskSpec{
-		Image:      image,
-		Command:    command,
-		Name:       f.name,
-		WorkingDir: f.workingDir,
-		Network:    f.network,
-		Privileged: f.privileged,
-		NoWait:     f.noWait,
-		AutoRemove: f.removeWhenDone,
+	if err := cmp.Or(checkRefused(f.set), f.checkText(image, command)); err != nil {
+		return nil, err
 	}
-	for _, text := range slices.Concat(command, f.volumes, []string{image, f.name, f.workingDir, f.network, f.gpus, f.gpuModel}) {
-		if !utf8.ValidString(text) {
-			return nil, fmt.Errorf("%q is not UTF-8, the only text that the engine can pass on", text)
-		}
-	}
+	r, spec := &reader{set: f.set}, f.spec
+	spec.Image, spec.Command = image, command
 
-	var err error
-	if spec.Gpus, err = f.gpuRequest(); err != nil {
-		return nil, err
+	spec.Env = readEnv(r, lookupEnv)
+	readGPUs(r, spec)
+	spec.Cpus = one(r, "cpus", parseCPUs)
+	spec.MemoryBytes = one(r, "memory", parseSize)
+	spec.TimeLimit = one(r, "time-limit", parseDuration)
+	spec.Array = one(r, "array", parseArray)
+	spec.Restart = one(r, "restart", parseRestart)
+	spec.StopTimeout = one(r, "stop-timeout", parseSeconds)
+	spec.Labels = readLabels(r)
+	spec.Mounts = slices.Concat(each(r, "volume", parseVolume), each(r, "mount", parseMount), each(r, "tmpfs", parseTmpfs))
+	spec.ShmBytes = one(r, "shm-size", parseSize)
+	spec.Ulimits = lastOfEachName(each(r, "ulimit", parseUlimit))
+	spec.Ports = slices.Concat(each(r, "publish", parsePorts)...)
+	spec.Devices = each(r, "device", parseDevice)
+	spec.HealthCheck = readHealthCheck(r)
+	if f.set.Changed("init") {
+		spec.Init = new(r.text("init") == "true")
 	}
-	if spec.Cpus, err = parseCPUs(f.cpus); err != nil {
-		return nil, invalid("--cpus", f.cpus, err)
-	}
-	if spec.MemoryBytes, err = parseSize(f.memory, units.RAMInBytes); err != nil {
-		return nil, invalid("--memory", f.memory, err)
-	}
-	if spec.Restart, err = parseRestart(f.restart); err != nil {
-		return nil, invalid("--restart", f.restart, err)
-	}
-	if spec.Env, err = parseEnv(f.env, lookupEnv); err != nil {
-		return nil, err
-	}
-	for _, volume := range f.volumes {
-		mount, err := parseVolume(volume)
-		if err != nil {
-			return nil, invalid("--volume", volume, err)
+	if f.set.Changed("entrypoint") {
+		spec.Entrypoint = new(berthv1.Entrypoint)
+		if program := r.text("entrypoint"); program != "" {
+			spec.Entrypoint.Args = []string{program}
 		}
-		spec.Mounts = append(spec.Mounts, mount)
+	}
+	if runtime := r.text("runtime"); runtime != "" && runtime != "nvidia" {
+		r.refuse("runtime", runtime, errors.New("berth cannot honour any runtime but nvidia: leave the flag out"))
+	}
+	if r.err != nil {
+		return nil, r.err
 	}
 	return spec, nil
 }
 
-func invalid(flag, value string, cause error) error {
-	return fmt.Errorf("invalid %s %q: %w", flag, value, cause)
+// Caution says where the task will differ from what Docker would make of the same
+// flags, if it will. Call it after Spec.
+func (f *Flags) Caution() string {
+	if f.set.Changed("runtime") && f.spec.GetGpus() == nil && f.spec.GetParent() == "" {
+		return "the task gets no GPUs: under berth --runtime nvidia does not ask for any, so add --gpus"
+	}
+	return ""
 }
 
-func parseCPUs(text string) (float64, error) {
-	if text == "" {
-		return 0, nil
-	}
-	cpus, err := strconv.ParseFloat(text, 64)
-	if err != nil || cpus < 0 || math.IsNaN(cpus) || math.IsInf(cpus, 0) {
-		return 0, errors.New("give a number of CPUs, such as 4 or 0.5")
-	}
-	return cpus, nil
-}
+var errNotUTF8 = errors.New("it is not UTF-8, the only text that the engine can pass on")
 
-func parseSize(text string, parse func(string) (int64, error)) (int64, error) {
-	if text == "" {
-		return 0, nil
-	}
-	// What a size beyond int64 becomes depends on the processor.
-	bytes, err := parse(text)
-	if err != nil || bytes < 0 || bytes == math.MaxInt64 {
-		return 0, errors.New("give a size, such as 512m or 16g")
-	}
-	return bytes, nil
-}
-
-func parseRestart(text string) (*berthv1.RestartPolicy, error) {
-	mode, limit, limited := strings.Cut(text, ":")
-	switch {
-	case text == "" || text == berthv1.RestartNo:
-		return nil, nil
-	case mode == berthv1.RestartOnFailure && limited:
-		restarts, err := strconv.ParseUint(limit, 10, 31)
-		if err != nil {
-			return nil, errors.New("the most restarts must be a whole number, as in on-failure:3")
-		}
-		return &berthv1.RestartPolicy{Mode: mode, MaxRestarts: int32(restarts)}, nil
-	case text == berthv1.RestartOnFailure || text == berthv1.RestartAlways || text == berthv1.RestartUnlessStopped:
-		return &berthv1.RestartPolicy{Mode: mode}, nil
-	}
-	return nil, errors.New("use no, on-failure, on-failure:N, always or unless-stopped")
-}
-
-// parseEnv keeps values out of its errors, since they are often secrets.
-func parseEnv(entries []string, lookupEnv func(string) (string, bool)) (map[string]string, error) {
-	env := make(map[string]string, len(entries))
-	for _, entry := range entries {
-		name, value, set := strings.Cut(entry, "=")
-		if name == "" {
-			return nil, errors.New("an --env has no name: write NAME=VALUE, or NAME to pass yours on")
-		}
-		if !set {
-			value, set = lookupEnv(name)
-		}
-		if !utf8.ValidString(name) || !utf8.ValidString(value) {
-			return nil, invalid("--env", name, errors.New("it is not UTF-8, the only text that the engine can pass on"))
-		}
-		if set {
-			env[name] = value
+func (f *Flags) checkText(image string, command []string) (err error) {
+	for _, text := range append([]string{image}, command...) {
+		if !utf8.ValidString(text) {
+			return fmt.Errorf("invalid argument %q: %w", text, errNotUTF8)
 		}
 	}
-	return env, nil
+	f.set.Visit(func(flag *pflag.Flag) {
+		// The values of --env are checked where they can be kept out of the error.
+		if text := flag.Value.String(); flag.Name != "env" && flag.Name != "env-file" && !utf8.ValidString(text) {
+			err = invalid(flag.Name, text, errNotUTF8)
+		}
+	})
+	return err
 }

@@ -66,7 +66,7 @@ func TestBadFlagsAreRefusedWithTheRemedy(t *testing.T) {
 			"--gpus 1.5", "--gpus 1.001", "--gpus 1.0000001", "--gpus -1", "--gpus NaN", "--gpus Inf", "--gpus 1e999", "--gpus mig=a,count=0.5",
 		},
 		"device=0,2": {
-			"--gpus two", "--gpus 0,1", "--gpus device=", "--gpus device=0,,1", "--gpus device=0,device=1", "--gpus mig=a,b", "--gpus driver=nvidia",
+			"--gpus two", "--gpus 0,1", "--gpus device=", "--gpus device=0,,1", "--gpus device=0,device=1", "--gpus mig=a,b", "--gpus options=a",
 		},
 		"either a count or": {"--gpus 2,device=0"},
 		"add --gpus":        {"--gpu-model a100", "--gpu-memory 1g"},

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/cmd/berth/internal/unpack"
+	"github.com/berth/berth/containerizer/client"
+)
+
+func (a *app) cpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cp TASK:PATH DESTINATION",
+		Short: "Copy a file or folder out of a running or ended task",
+		Long: `Copy a file or folder out of a running or ended task.
+
+As with Docker, it goes inside a DESTINATION that is a folder, and otherwise takes
+that name. A PATH that ends in /. gives only the folder's contents. A DESTINATION
+of - is a tar archive on stdout.`,
+		Example: `  berth cp train:/workspace/model.pt .
+  berth cp train:/workspace/runs/. ./runs`,
+		SuggestFor: []string{"copy"},
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return usageError(cmd, "cp needs TASK:PATH and a destination")
+			}
+			return nil
+		},
+		ValidArgsFunction: firstOnly(a.completeSources),
+		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+			task, path := splitTaskPath(args[0])
+			destination := args[1]
+			switch target, _ := splitTaskPath(destination); {
+			case target != "":
+				return errors.New("berth copies only out of tasks: mount files with -v, or write a local path that has a colon as ./NAME")
+			case task == "" || path == "" || destination == "":
+				return errors.New("write the source as TASK:PATH and then a local path, as in `berth cp train:/out/model.pt .`")
+			case destination != "-":
+				return a.copyOut(ctx, daemon, task, path, destination)
+			case isTerminal(a.stdout):
+				return errors.New("a tar archive is not for a terminal: redirect stdout, or name a destination")
+			}
+			return daemon.CopyOut(ctx, task, path, a.stdout)
+		}),
+	}
+}
+
+// splitTaskPath gives no task for a local path.
+func splitTaskPath(arg string) (task, path string) {
+	task, path, found := strings.Cut(arg, ":")
+	if !found || strings.HasPrefix(task, ".") || strings.Contains(task, "/") {
+		return "", arg
+	}
+	return task, path
+}
+
+func (a *app) copyOut(ctx context.Context, daemon *client.Client, task, path, destination string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	archive, writer := io.Pipe()
+	defer archive.Close()
+	go func() { writer.CloseWithError(daemon.CopyOut(ctx, task, path, writer)) }()
+	return unpack.To(destination, path, archive, func(name string) {
+		a.status.Notice(fmt.Sprintf("left out %s, which is a device or a pipe", name))
+	})
+}
+
+func (a *app) completeSources(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	offers, directive := a.completeTasks(anyTask)(cmd, args, prefix)
+	for i, offer := range offers {
+		offers[i] = strings.Replace(offer, "\t", ":\t", 1)
+	}
+	return offers, directive | cobra.ShellCompDirectiveNoSpace
+}

@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// inputPatience is how long the daemon gets to take the last keys before a
+// detach, or to see that a task which refused its input has exited.
+const inputPatience = 3 * time.Second
+
+// feed passes the console's input to one attempt, once the one before has had its share.
+func (e *escort) feed(ctx context.Context, task *berthv1.Task) {
+	previous, fed := e.fed, make(chan struct{})
+	e.fed, e.fedAttempt = fed, task.GetAttempt()
+	e.call(ctx, func() error {
+		defer close(fed)
+		if previous != nil {
+			<-previous
+		}
+		go e.console.greet(ctx, previous != nil)
+		err := e.daemon.SendInput(ctx, task.GetId(), e.console.inputs, func() {
+			if !e.console.tty {
+				e.status.Notice("the daemon went away while stdin was open, so the task may have missed some of its input")
+			}
+		})
+		if err != nil && e.stillRuns(ctx, task) {
+			return fmt.Errorf("cannot pass on the input of task %s, which goes on: %w", task.GetId(), err)
+		}
+		return nil
+	})
+}
+
+func (e *escort) stillRuns(ctx context.Context, task *berthv1.Task) bool {
+	select {
+	case <-time.After(inputPatience):
+	case <-ctx.Done():
+	}
+	now, err := e.daemon.Task(ctx, task.GetId())
+	return err == nil && now.GetState() == berthv1.TaskRunning && now.GetAttempt() == task.GetAttempt()
+}
+
+func (e *escort) onDetachKeys(signals <-chan os.Signal) error {
+	e.console.restore()
+	select {
+	case <-e.fed:
+	case <-signals:
+	case <-time.After(inputPatience):
+	}
+	e.sayDetached()
+	return nil
+}

@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/cmd/berth/internal/runflags"
+	"github.com/berth/berth/containerizer/client"
+)
+
+func (a *app) updateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "update [flags] TASK...",
+		Short: "Change a running task's GPUs, CPUs, memory or time limit",
+		Long: `Change a running task's GPUs, CPUs, memory or time limit.
+
+If what it needs is not free, nothing changes. A GPU that one of the task's
+processes has open is not given up, and the error names that process.`,
+		Example: `  berth update notebook --gpus 2
+  berth update train --time-limit 12h`,
+		SuggestFor:        []string{"resize", "extend"},
+		Args:              someTasks,
+		ValidArgsFunction: a.completeTasks(notEnded),
+	}
+	runflags.AddUpdate(cmd.Flags())
+	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+		change, err := runflags.Update(cmd.Flags())
+		if err != nil {
+			return err
+		}
+		return a.each(args, func(arg string) (string, error) {
+			change := proto.CloneOf(change)
+			change.Task = arg
+			_, err := daemon.Update(ctx, change)
+			return echo(arg), err
+		})
+	})
+	return cmd
+}

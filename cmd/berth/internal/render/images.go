@@ -1,0 +1,32 @@
+package render
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// Images is the table of `berth images`.
+func Images(images []*berthv1.Image, now time.Time) string {
+	rows := [][]string{{"IMAGE", "ID", "OWNER", "AGE", "SIZE"}}
+	for _, image := range images {
+		owner := "node"
+		if image.GetOwn() {
+			owner = "you"
+		}
+		rows = append(rows, []string{
+			Escape(image.GetName()), ImageID(image), owner,
+			Age(now.Sub(image.GetCreatedAt().AsTime())), units.HumanSizeWithPrecision(float64(image.GetSizeBytes()), 3),
+		})
+	}
+	return table(rows)
+}
+
+// ImageID is as short as Docker shows it.
+func ImageID(image *berthv1.Image) string {
+	return fmt.Sprintf("%.12s", strings.TrimPrefix(image.GetId(), "sha256:"))
+}

@@ -1,0 +1,50 @@
+package runflags
+
+import (
+	"errors"
+
+	"github.com/spf13/pflag"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// AddUpdate declares the flags of `berth update`, which are written as run's are.
+func AddUpdate(set *pflag.FlagSet) {
+	set.String("gpus", "", "hold `N` GPUs, 0 or more")
+	set.String("cpus", "", "limit the task to `N` CPUs")
+	set.StringP("memory", "m", "", "limit the task to `SIZE` of memory")
+	set.String("time-limit", "", "let the task run for `TIME` in all, counted from its start")
+}
+
+// Update describes the change that AddUpdate's flags ask for, to no task yet.
+func Update(set *pflag.FlagSet) (*berthv1.UpdateTaskRequest, error) {
+	r := &reader{set: set}
+	change := &berthv1.UpdateTaskRequest{
+		Gpus:        one(r, "gpus", optional(parseNewGPUCount)),
+		Cpus:        one(r, "cpus", optional(parseCPUs)),
+		MemoryBytes: one(r, "memory", optional(parseSize)),
+		TimeLimit:   one(r, "time-limit", parseDuration),
+	}
+	if change.Gpus == nil && change.Cpus == nil && change.MemoryBytes == nil && change.TimeLimit == nil {
+		r.fail(errors.New("there is nothing to change: give --gpus, --cpus, --memory or --time-limit"))
+	}
+	return change, r.err
+}
+
+func optional[T any](parse func(string) (T, error)) func(string) (*T, error) {
+	return func(text string) (*T, error) {
+		value, err := parse(text)
+		return &value, err
+	}
+}
+
+func parseNewGPUCount(text string) (float64, error) {
+	count, err := parseGPUCount(text)
+	switch {
+	case errors.Is(err, errGPUSyntax):
+		return 0, errors.New("give the number of GPUs that the task should hold")
+	case err != nil:
+		return 0, errGPUCount
+	}
+	return count, nil
+}
