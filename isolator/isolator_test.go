@@ -138,7 +138,7 @@ type container struct {
 	folders map[string]string // by controller; "" is v2
 }
 
-func (r *rig) startContainer() *container {
+func (r *rig) startContainer(open ...*os.File) *container {
 	t := r.t
 	root, instance := r.config.Root, r.config.Instance
 	path := filepath.Join(root, instance, r.attempt.String())
@@ -150,7 +150,7 @@ func (r *rig) startContainer() *container {
 		controllers = []string{""}
 	}
 	c := &container{t: t, shell: exec.Command("sh"), folders: map[string]string{}}
-	c.shell.Dir = r.dev
+	c.shell.Dir, c.shell.ExtraFiles = r.dev, open
 	c.shell.Env = []string{"LC_ALL=C", "PATH=" + os.Getenv("PATH")}
 	input, err := c.shell.StdinPipe()
 	must(t, err)

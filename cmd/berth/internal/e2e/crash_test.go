@@ -31,7 +31,14 @@ func TestTheDaemonMayBeKilledAtEveryCrashPoint(t *testing.T) {
 				n.env = nil
 				n.start()
 			})
-			liveThroughEveryStep(n, strings.HasSuffix(point, "backing-off"))
+			switch _, step, _ := strings.Cut(point, "-"); step {
+			case "reserving", "widening", "refitting", "narrowing", "returning":
+				liveThroughAResize(n)
+			case "awaiting", "sweeping":
+				liveThroughAnArray(n)
+			default:
+				liveThroughEveryStep(n, step == "backing-off")
+			}
 			doomed.wait().wantCode(-int(syscall.SIGKILL))
 		})
 	}
