@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [crashpoints]
+  build-tags: [crashpoints, guest]
   timeout: 10m
 
 linters:

@@ -1,13 +1,21 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
 
+	"github.com/gofrs/flock"
+
 	"github.com/berth/berth/messages/berthv1"
 )
+
+// fixtureDir is always the same, as on one machine: simulated GPUs take their
+// UUIDs from the work folder's path, and the records name the engine's socket.
+const fixtureDir = "/var/lib/berth-test-fixture"
 
 var newFixture = flag.String("write-fixture", "", "first write testdata/work-`NAME`.tar.gz with this version")
 
@@ -27,9 +35,23 @@ func TestWorkFoldersOfEarlierVersionsOpen(t *testing.T) {
 	}
 }
 
+func newFixtureNode(t *testing.T) *node {
+	t.Helper()
+	lock := flock.New("/run/berth-test-fixture.lock") // against another run of these tests
+	check(t, errors.Join(lock.Lock(), os.RemoveAll(fixtureDir), os.Mkdir(fixtureDir, 0o700)))
+	t.Cleanup(func() { check(t, errors.Join(os.RemoveAll(fixtureDir), lock.Close())) })
+
+	// However old the fixture is, its tasks must not be collected under the test.
+	n := newNode(t, sharedEngine(t), fourGPUs, "--keep-for=1000000h")
+	n.workDir, n.dockerHost = fixtureDir+"/work", "unix://"+fixtureDir+"/docker.sock"
+	check(t, os.Symlink(n.engine.SocketPath(), fixtureDir+"/docker.sock"))
+	return n
+}
+
 // writeFixture archives the folder of a daemon that was killed with a task in each lasting state.
 func writeFixture(t *testing.T, archive string) {
-	n := startNode(t, fourGPUs)
+	n := newFixtureNode(t)
+	n.start()
 	n.run("echo out; echo err >&2; echo kept >$BERTH_SANDBOX/file", "--name=finished", "--gpus=2", "-e", "A=b").wantCode(0)
 	n.run("exit 3", "--name=failed", "--restart=on-failure:1").wantCode(3)
 	n.must("kill", n.launch(forever, "--name=killed").GetId())
@@ -39,14 +61,13 @@ func writeFixture(t *testing.T, archive string) {
 	n.submit("true", "--name=queued", "--gpus=device=3")
 	n.crash()
 
-	tar := exec.Command("tar", "--create", "--gzip", "--file", archive, "--directory", n.dir, "--sort=name", "--numeric-owner", "work")
+	tar := exec.Command("tar", "--create", "--gzip", "--file", archive, "--directory", fixtureDir, "--sort=name", "--exclude=simulated", "work")
 	startProcess(t, tar).wait().wantCode(0)
 }
 
 func openFixture(t *testing.T, archive string) {
-	// However old the fixture is, its tasks must not be collected under the test.
-	n := newNode(t, sharedEngine(t), fourGPUs, "--keep-for=1000000h")
-	startProcess(t, exec.Command("tar", "--extract", "--file", archive, "--directory", n.dir)).wait().wantCode(0)
+	n := newFixtureNode(t)
+	startProcess(t, exec.Command("tar", "--extract", "--file", archive, "--directory", fixtureDir)).wait().wantCode(0)
 	n.start()
 
 	finished := n.awaitEnd("finished", berthv1.TaskFinished, 0)
