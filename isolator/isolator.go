@@ -128,7 +128,7 @@ func (i *Isolator) Prepare(ctx context.Context, request Request) (messages.Equip
 		// every GPU and leaves the choice to ours. systemd would drop a wildcard.
 		listed = nodesOf(inventory.GPUs)
 		for _, node := range listed {
-			equipment.DeviceRules = append(equipment.DeviceRules, cgroup.ChildRule(node))
+			equipment.DeviceRules = append(equipment.DeviceRules, cgroup.RuleText(node))
 		}
 	}
 	if i.tree.Systemd() {

@@ -40,7 +40,7 @@ func number(node gpu.Node) string {
 	return fmt.Sprintf("%d:%d", node.Major, node.Minor)
 }
 
-// ChildRule opens a node in the container's own cgroup, in Docker's syntax.
-func ChildRule(node gpu.Node) string {
+// RuleText names a node in a rule for Docker, or for cgroup v1.
+func RuleText(node gpu.Node) string {
 	return "c " + number(node) + " rw"
 }

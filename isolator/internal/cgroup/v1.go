@@ -41,13 +41,9 @@ func (v v1) hierarchies() []string { return v.mounts }
 // restrict writes one rule for each device, since v1 can't make an exception to
 // a wildcard. The kernel passes each denial down to the container's cgroup.
 func (v1) restrict(path string, filter Filter) error {
-	nodes := slices.Concat(filter.Granted, filter.Guarded)
-	for minor := range uint32(lastGPUMinor + 1) {
-		nodes = append(nodes, gpu.Node{Path: fmt.Sprintf("/dev/nvidia%d", minor), Major: gpuMajor, Minor: minor})
-	}
 	controller := cgroup1.NewDevices(mountPoint)
 	written := map[string]bool{}
-	for i, node := range nodes {
+	for i, node := range slices.Concat(filter.Granted, filter.Guarded) {
 		if written[number(node)] {
 			continue
 		}
@@ -59,6 +55,24 @@ func (v1) restrict(path string, filter Filter) error {
 		rules := []specs.LinuxDeviceCgroup{nodeRule(granted, node)}
 		if err := controller.Update(path, &specs.LinuxResources{Devices: rules}); err != nil {
 			return fmt.Errorf("failed to %s access to %s (%s): %w", verb, node.Path, number(node), err)
+		}
+	}
+	return denyOtherMinors(controller.Path(path), written)
+}
+
+// denyOtherMinors covers GPUs that berth has not seen, as when the driver is
+// broken. The controller would open the file anew for each of these 240 rules.
+func denyOtherMinors(folder string, written map[string]bool) error {
+	denials, err := os.OpenFile(filepath.Join(folder, "devices.deny"), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer denials.Close()
+	for minor := range uint32(lastGPUMinor + 1) {
+		if node := (gpu.Node{Major: gpuMajor, Minor: minor}); !written[number(node)] {
+			if _, err := denials.WriteString(RuleText(node)); err != nil {
+				return fmt.Errorf("failed to deny access to /dev/nvidia%d: %w", minor, err)
+			}
 		}
 	}
 	return nil

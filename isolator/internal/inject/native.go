@@ -36,7 +36,7 @@ func (n native) inject(_ context.Context, request Request, equipment *messages.E
 	for _, name := range slices.Sorted(maps.Keys(driver.files)) {
 		mounts = append(mounts, messages.DriverMount{Source: driver.files[name], Target: filepath.Join(driverHome, name)})
 	}
-	equipment.DriverMounts = append(mounts, driver.extras...)
+	equipment.DriverMounts = slices.Concat(mounts, driver.extras)
 	addSearchPaths(equipment, request.Env)
 	return nil
 }
