@@ -110,11 +110,11 @@ func (n *node) soakJob(ctx context.Context, j job, seen *tally) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
 
-	task, err := n.api.Launch(ctx, n.spec(j.script(), j.gpus))
-	for connect.CodeOf(err) == connect.CodeFailedPrecondition { // The engine is down, and nothing was recorded.
-		time.Sleep(5 * pollInterval)
+	var task *berthv1.Task
+	err := onceTheEngineIsBack(func() (err error) {
 		task, err = n.api.Launch(ctx, n.spec(j.script(), j.gpus))
-	}
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("launch %s: %w", j.name, err)
 	}
@@ -137,8 +137,19 @@ func (n *node) soakJob(ctx context.Context, j job, seen *tally) error {
 	default:
 		return fmt.Errorf("%s was lost: %v", j.name, task)
 	}
-	if err := n.api.Remove(ctx, id, false); err != nil {
+	// A removal that was refused goes on by itself, and may be done by the next try.
+	err = onceTheEngineIsBack(func() error { return n.api.Remove(ctx, id, false) })
+	if err != nil && connect.CodeOf(err) != connect.CodeNotFound {
 		return fmt.Errorf("remove %s, task %s: %w", j.name, id, err)
 	}
 	return nil
+}
+
+func onceTheEngineIsBack(call func() error) error {
+	for {
+		if err := call(); connect.CodeOf(err) != connect.CodeFailedPrecondition {
+			return err
+		}
+		time.Sleep(5 * pollInterval)
+	}
 }

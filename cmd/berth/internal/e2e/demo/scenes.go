@@ -92,14 +92,14 @@ func (s *stage) showTrace(ctx context.Context) error {
 
 // show prints a command as one would type it, and runs it.
 func (s *stage) show(ctx context.Context, args ...string) error {
-	line := "$ berth"
+	line := []string{"$ berth"}
 	for _, arg := range args {
 		if strings.Contains(arg, " ") {
 			arg = "'" + arg + "'"
 		}
-		line += " " + arg
+		line = append(line, arg)
 	}
-	fmt.Println(line)
+	fmt.Println(strings.Join(line, " "))
 
 	cmd := exec.CommandContext(ctx, s.berth, args...)
 	cmd.Env = append(os.Environ(), "BERTH_HOST="+s.host)
