@@ -19,7 +19,11 @@ import (
 
 // systemd makes cgroups as transient slices. A slice's name spells out its
 // ancestors, joined by dashes.
-type systemd struct{ root, instance string }
+type systemd struct {
+	root, instance string
+	// hierarchy is the one in which systemd has a folder for every active unit.
+	hierarchy string
+}
 
 func (s systemd) parent(name string) string {
 	return strings.TrimSuffix(s.root+"-"+s.instance+"-"+name, "-") + ".slice"
@@ -39,13 +43,28 @@ func (s systemd) name(folder string) (string, bool) {
 	return name, ours && slice
 }
 
-// claim starts the slice. It stays when it is empty, and so does its filter.
+// claim starts the slice, and those above it that are missing. It stays when it
+// is empty, and so does its filter.
 func (s systemd) claim(ctx context.Context, name string) error {
-	unit := s.parent(name)
+	for _, path := range []string{filepath.Dir(s.path("")), s.path("")} {
+		if _, err := os.Stat(filepath.Join(s.hierarchy, path)); err != nil {
+			if err := startSlice(ctx, filepath.Base(path), "berth tasks"); err != nil {
+				return err
+			}
+		}
+	}
+	return startSlice(ctx, s.parent(name), "berth task "+name)
+}
+
+func startSlice(ctx context.Context, unit, description string) error {
 	properties := []sd.Property{
-		sd.PropDescription("berth task " + name),
+		sd.PropDescription(description),
 		// This keeps memory.events after the container's own cgroup is gone.
 		{Name: "MemoryAccounting", Value: dbus.MakeVariant(true)},
+		// By default a shutdown would stop the slice at once, and its containers with
+		// it. The daemon, still up, would take that for the tasks' own failure and
+		// start queued ones. This way Docker stops them, after the daemon is gone.
+		{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)},
 	}
 	err := runJob(ctx, func(ctx context.Context, conn *sd.Conn, result chan<- string) error {
 		_, err := conn.StartTransientUnitContext(ctx, unit, "replace", properties, result)

@@ -59,6 +59,7 @@ func Open(root, instance, driver string) (*Tree, error) {
 		return nil, fmt.Errorf("--cgroups-root %q is not a cgroup's name: use up to 64 letters, digits and '_.-', starting with a letter or digit", root)
 	}
 	var tree Tree
+	unified := cgroups.Mode() == cgroups.Unified
 	switch driver {
 	case "cgroupfs":
 		tree.manager = cgroupfs{base: filepath.Join("/", root, instance)}
@@ -66,11 +67,15 @@ func Open(root, instance, driver string) (*Tree, error) {
 		if strings.Contains(root, "-") {
 			return nil, fmt.Errorf("--cgroups-root %q has a dash, which systemd reads as a level of slices: use %q", root, strings.ReplaceAll(root, "-", "_"))
 		}
-		tree.manager = systemd{root: root, instance: instance}
+		manager := systemd{root: root, instance: instance, hierarchy: mountPoint}
+		if !unified {
+			manager.hierarchy = filepath.Join(mountPoint, "systemd")
+		}
+		tree.manager = manager
 	default:
 		return nil, fmt.Errorf("the engine's cgroup driver is %q, so tasks can't be isolated: run Docker as root, with the systemd or cgroupfs driver", driver)
 	}
-	if cgroups.Mode() == cgroups.Unified {
+	if unified {
 		tree.kernel = v2{}
 		return &tree, nil
 	}

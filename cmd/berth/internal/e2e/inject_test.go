@@ -54,11 +54,12 @@ func (n *node) runImage(reference, script string, flags ...string) result {
 
 // smiOutput is what the stand-in nvidia-smi prints when all is well.
 func smiOutput(version string, minors ...int) string {
-	text := fmt.Sprintf("NVIDIA-SMI %s\nNVML %[1]s\nCUDA driver %[1]s\n", version)
+	var text strings.Builder
+	fmt.Fprintf(&text, "NVIDIA-SMI %s\nNVML %[1]s\nCUDA driver %[1]s\n", version)
 	for _, minor := range minors {
-		text += fmt.Sprintf("/dev/nvidia%d: allowed\n", minor)
+		fmt.Fprintf(&text, "/dev/nvidia%d: allowed\n", minor)
 	}
-	return text + "/dev/nvidiactl: allowed\n/dev/nvidia-uvm: allowed\n/dev/nvidia-uvm-tools: allowed\n"
+	return text.String() + "/dev/nvidiactl: allowed\n/dev/nvidia-uvm: allowed\n/dev/nvidia-uvm-tools: allowed\n"
 }
 
 func TestNativeInjectionWorksInPlainAndCUDAImages(t *testing.T) {

@@ -48,7 +48,8 @@ func TestUnderSystemdAndCgroupV2(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
-		"-m", "2048", "-smp", "2", "-cpu", "max", "-nic", "none", "-display", "none", "-snapshot",
+		// One plain processor is cheapest to emulate: two spin on each other's locks.
+		"-m", "2048", "-smp", "1", "-cpu", "Nehalem", "-nic", "none", "-display", "none", "-snapshot",
 		"-serial", "file:"+dir+"/console", "-serial", "file:"+dir+"/output",
 		"-kernel", image+"/kernel", "-initrd", image+"/initrd",
 		"-drive", "if=virtio,format=raw,file="+image+"/disk", "-drive", "if=virtio,format=raw,file="+payload,

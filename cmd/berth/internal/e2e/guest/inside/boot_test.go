@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,9 +30,9 @@ func TestFirstBoot(t *testing.T) {
 		run(t, "sh", "-ec", `mkdir -p /tmp/image/bin `+shared+`; cd /tmp/image
 			cp /usr/bin/busybox bin; bin/busybox --install bin
 			tar c . | docker import - `+image)
-		submit(t, "plain", forever, "--gpus=2", "-e", "NVIDIA_VISIBLE_DEVICES=all")
-		submit(t, "privileged", forever, "--gpus=1", "--privileged")
-		submit(t, "gpuless", "echo before; until [ -e /shared/upgraded ]; do sleep 1; done; echo after; exit 7", "--privileged")
+		submit(t, "plain", prober, 2)
+		submit(t, "privileged", prober, 1, privileged)
+		submit(t, "gpuless", "echo before; "+prober+"; echo after; exit 7", 0, privileged)
 		wantConfined(t, "plain", "privileged", "gpuless")
 		run(t, "docker", "update", "--cpu-shares=512", await(t, "plain", berthv1.TaskRunning).GetDockerId())
 		run(t, "systemctl", "daemon-reload")
@@ -55,7 +56,8 @@ func TestFirstBoot(t *testing.T) {
 		wantEqual(t, "the daemon's version", info.GetVersion(), "guest-new")
 		wantEqual(t, "the executor", executor(t, "gpuless"), before)
 
-		write(t, shared+"/upgraded", "")
+		write(t, shared+"/gpuless.quit", "")
+		wantConfined(t, "gpuless")
 		wantEqual(t, "the exit code", await(t, "gpuless", berthv1.TaskFailed).GetExitCode(), 7)
 		wantEqual(t, "the output", output(t, "gpuless"), "before\nafter")
 	})
@@ -71,8 +73,8 @@ func TestFirstBoot(t *testing.T) {
 	})
 
 	step(t, "OnlyAMemoryKillIsCalledOne", func(t *testing.T) {
-		submit(t, "greedy", "exec tail /dev/zero", "--memory=32m")
-		submit(t, "lookalike", "kill -KILL $$", "--memory=32m")
+		submit(t, "greedy", "exec tail /dev/zero", 0, littleMemory)
+		submit(t, "lookalike", "kill -KILL $$", 0, littleMemory)
 		for name, blamed := range map[string]bool{"greedy": true, "lookalike": false} {
 			task := await(t, name, berthv1.TaskFailed)
 			if task.GetExitCode() != 137 || strings.Contains(task.GetReason(), "memory") != blamed {
@@ -82,18 +84,22 @@ func TestFirstBoot(t *testing.T) {
 	})
 
 	step(t, "AnEndedTaskStartedByHandGetsNoGPU", func(t *testing.T) {
-		submit(t, "ended", probe, "--gpus=1")
+		submit(t, "ended", probe, 1)
 		await(t, "ended", berthv1.TaskFinished)
 		run(t, "systemctl", "daemon-reload")
 		wantRevoked(t, "ended")
 	})
 
 	step(t, "TasksAwaitTheReboot", func(t *testing.T) {
-		submit(t, "restarting", forever, "--gpus=1", "--restart=always")
+		submit(t, "restarting", prober, 1, restartAlways)
 		await(t, "restarting", berthv1.TaskRunning)
-		submit(t, "waiting", probe, "--gpus=7")
+		submit(t, "waiting", probe, 7)
 		await(t, "waiting", berthv1.TaskQueued)
 		writeCDISpec(t)
+		// Otherwise the shutdown kills tasks while the daemon is still up.
+		slices := strings.Fields(run(t, "find", "/sys/fs/cgroup", "-name", "berth*-*.slice", "-printf", "%f\n"))
+		conflicts := run(t, "systemctl", append([]string{"show", "--value", "--property=Conflicts", "berth.slice"}, slices...)...)
+		wantEqual(t, "what stops the tasks' slices", conflicts, "")
 	})
 }
 
@@ -121,7 +127,9 @@ devices:
 
 func TestAfterReboot(t *testing.T) {
 	step(t, "RunningTasksHaveFailedAndTheRestRun", func(t *testing.T) {
-		eventually(t, func() error { _, err := os.Stat(socket); return err })
+		// The boot has begun to start it, and this waits for that.
+		wantEqual(t, "the unit", run(t, "systemctl", "is-enabled", "berth"), "enabled")
+		run(t, "systemctl", "start", "berth")
 		for _, name := range []string{"plain", "privileged"} {
 			if reason := await(t, name, berthv1.TaskFailed).GetReason(); !strings.Contains(reason, "reboot") {
 				t.Errorf("%s failed with %q, want the reboot named", name, reason)
@@ -141,9 +149,16 @@ func TestAfterReboot(t *testing.T) {
 	step(t, "CDIBringsTheGrantedGPU", func(t *testing.T) {
 		configure(t, "BERTH_GPU_INJECTION=toolkit")
 		run(t, "systemctl", "restart", "berth")
-		submit(t, "cdi", "cat /driver; echo $CDI_GPU $NVIDIA_VISIBLE_DEVICES; "+probe, "--gpus=1", "-e", "NVIDIA_VISIBLE_DEVICES=all")
+		submit(t, "cdi", "cat /driver; echo $CDI_GPU $NVIDIA_VISIBLE_DEVICES; "+probe, 1)
 		task := await(t, "cdi", berthv1.TaskFinished)
 		wantEqual(t, "the output", output(t, "cdi"), "the toolkit's driver\n"+task.GetGpus()[0].GetUuid()+" void\n"+own(task))
+	})
+
+	step(t, "DoctorProvesIsolationBesideTheDaemon", func(t *testing.T) {
+		report := run(t, "berth", "doctor", "--simulate-gpus=dgx-a100")
+		if !regexp.MustCompile(`(?m)^ok +isolation`).MatchString(report) {
+			t.Errorf("isolation was not proved:\n%s", report)
+		}
 	})
 
 	step(t, "NothingIsLeftOver", wantNothingLeft)
@@ -152,9 +167,9 @@ func TestAfterReboot(t *testing.T) {
 		configureDocker(t, `"exec-opts": ["native.cgroupdriver=cgroupfs"]`)
 		configure(t)
 		run(t, "systemctl", "restart", "docker", "berth")
-		submit(t, "privileged", forever, "--gpus=2", "--privileged")
-		submit(t, "ended", probe, "--gpus=1")
-		submit(t, "greedy", "exec tail /dev/zero", "--memory=32m")
+		submit(t, "privileged", prober, 2, privileged)
+		submit(t, "ended", probe, 1)
+		submit(t, "greedy", "exec tail /dev/zero", 0, littleMemory)
 		if reason := await(t, "greedy", berthv1.TaskFailed).GetReason(); !strings.Contains(reason, "memory") {
 			t.Errorf("greedy failed with %q, want memory named", reason)
 		}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -23,9 +24,8 @@ const (
 	socket = "/run/berth/berth.sock"
 	// shared is /shared in every task.
 	shared   = "/var/lib/shared"
-	patience = 4 * time.Minute
+	patience = 10 * time.Minute
 
-	forever = "exec sleep 100000"
 	// probe makes its own nodes, so only the cgroup can stop it. With no driver
 	// loaded, an allowed device gives ENXIO and a denied one EPERM.
 	probe = `for minor in 0 1 2 3 4 5 6 7 255; do
@@ -37,6 +37,13 @@ const (
 		*) echo -n "unclear:$minor " ;;
 		esac
 	done; echo`
+	// prober runs until it is stopped, and probes whenever wantConfined asks.
+	// That is much cheaper to emulate than `docker exec`.
+	prober = `[ -p /shared/$NAME.ask ] || mkfifo /shared/$NAME.ask
+	until [ -e /shared/$NAME.quit ]; do
+		read -r _ </shared/$NAME.ask
+		{ ` + probe + `; } >/shared/$NAME.answer
+	done`
 	// controlOnly is what probe prints in a task without GPUs.
 	controlOnly = "255"
 )
@@ -92,7 +99,7 @@ func write(t *testing.T, path, text string) {
 
 func eventually(t *testing.T, condition func() error) {
 	t.Helper()
-	for began := time.Now(); ; time.Sleep(500 * time.Millisecond) {
+	for began := time.Now(); ; time.Sleep(time.Second) {
 		if err := condition(); err == nil {
 			return
 		} else if time.Since(began) > patience {
@@ -111,10 +118,26 @@ func configureDocker(t *testing.T, setting string) {
 	write(t, "/etc/docker/daemon.json", `{"bridge": "none", "iptables": false, "ip6tables": false, `+setting+`}`)
 }
 
-// submit is `berth run -d` of a script.
-func submit(t *testing.T, name, script string, flags ...string) {
+// submit launches a script. It spares the guest the start of a client.
+func submit(t *testing.T, name, script string, gpus float64, options ...func(*berthv1.TaskSpec)) {
 	t.Helper()
-	run(t, "berth", slices.Concat([]string{"run", "-d", "--name", name, "--network=none", "-v", shared + ":/shared"}, flags, []string{image, "sh", "-c", script})...)
+	spec := &berthv1.TaskSpec{
+		Name: name, Image: image, Command: []string{"sh", "-c", script}, Network: "none",
+		Gpus:   &berthv1.GpuRequest{Count: gpus},
+		Env:    map[string]string{"NAME": name, "NVIDIA_VISIBLE_DEVICES": "all"},
+		Mounts: []*berthv1.Mount{{Source: shared, Target: "/shared"}},
+	}
+	for _, option := range options {
+		option(spec)
+	}
+	_, err := api.Launch(t.Context(), spec)
+	check(t, err)
+}
+
+func privileged(spec *berthv1.TaskSpec)   { spec.Privileged = true }
+func littleMemory(spec *berthv1.TaskSpec) { spec.MemoryBytes = 32 << 20 }
+func restartAlways(spec *berthv1.TaskSpec) {
+	spec.Restart = &berthv1.RestartPolicy{Mode: berthv1.RestartAlways}
 }
 
 func awaitTask(t *testing.T, name, wanted string, passes func(*berthv1.Task) bool) (task *berthv1.Task) {
@@ -164,12 +187,29 @@ func own(task *berthv1.Task) string {
 	return strings.Join(append(minors, controlOnly), " ")
 }
 
-// wantConfined probes running tasks.
+// wantConfined asks tasks that run prober what they can open.
 func wantConfined(t *testing.T, names ...string) {
 	t.Helper()
 	for _, name := range names {
 		task := await(t, name, berthv1.TaskRunning)
-		wantEqual(t, name+" opens", run(t, "docker", "exec", task.GetDockerId(), "sh", "-c", probe), own(task))
+		base := filepath.Join(shared, name)
+		write(t, base+".answer", "")
+		eventually(t, func() error {
+			// This fails until the task is reading.
+			ask, err := os.OpenFile(base+".ask", os.O_WRONLY|syscall.O_NONBLOCK, 0)
+			if err != nil {
+				return err
+			}
+			return ask.Close()
+		})
+		eventually(t, func() error {
+			answer, _ := os.ReadFile(base + ".answer")
+			if !strings.HasSuffix(string(answer), "\n") {
+				return fmt.Errorf("%s has answered only %q", name, answer)
+			}
+			wantEqual(t, name+" opens", strings.TrimSpace(string(answer)), own(task))
+			return nil
+		})
 	}
 }
 
