@@ -45,9 +45,10 @@ func randomJobs(random *rand.Rand, count int) []job {
 	for i := range jobs {
 		j := job{name: fmt.Sprint("job", i), gpus: 1 + random.IntN(3), beats: 1 + random.IntN(4), exitCode: random.IntN(3)}
 		if i%3 == 0 {
-			j.killIn = []string{berthv1.TaskQueued, berthv1.TaskStarting, berthv1.TaskStarting, berthv1.TaskRunning}[random.IntN(4)]
+			j.killIn = []string{berthv1.TaskQueued, berthv1.TaskStarting, berthv1.TaskRunning, berthv1.TaskRunning}[random.IntN(4)]
 			j.killAfter = time.Duration(random.IntN(1<<random.IntN(10))) * time.Millisecond
-			j.killGrace = time.Duration(random.IntN(2)) * 300 * time.Millisecond
+			// Long enough for the next task to start, were the GPUs released early.
+			j.killGrace = time.Duration(random.IntN(2)) * 2 * time.Second
 		}
 		jobs[i] = j
 	}
@@ -123,10 +124,17 @@ func (n *node) judge(j job, task *berthv1.Task) (complete bool, err error) {
 		return false, nil
 	case len(task.GetGpus()) != j.gpus || record != "began\n"+opensOwn(task)+"ended\n":
 		return true, fault("could not open all the GPUs that it asked for")
-	case int(task.GetExitCode()) != j.exitCode:
+	case int(task.GetExitCode()) != j.exitCode && !lostWithTheEngine(task):
 		return true, fault(fmt.Sprint("exited with ", j.exitCode))
 	}
 	return true, nil
+}
+
+// lostWithTheEngine reports whether the task says that the engine died in the
+// middle of its start or its exit. Nobody can then know its exit code.
+func lostWithTheEngine(task *berthv1.Task) bool {
+	return task.GetExitCode() == 125 && strings.Contains(task.GetReason(), "engine stopped while it started") ||
+		task.GetExitCode() == 255 && strings.Contains(task.GetReason(), "lost the exit code")
 }
 
 // wantNoOverlap fails the test if a task's heartbeat on a GPU follows that of a task that began there after it.

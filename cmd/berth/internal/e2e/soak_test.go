@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -127,13 +126,12 @@ func (n *node) soakJob(ctx context.Context, j job, seen *tally) error {
 	switch {
 	case err != nil:
 		return err
+	case lostWithTheEngine(task):
+		seen.add(fmt.Sprint("lost with the engine as ", task.GetExitCode()))
 	case complete:
 		seen.add("ran to their end")
 	case task.GetState() == berthv1.TaskKilled:
 		seen.add("killed on request")
-	case task.GetStartedAt() == nil && strings.Contains(task.GetReason(), "engine stopped while it started"):
-		// Nobody can tell whether it ran, so berth must not try it again.
-		seen.add("launches lost with the engine")
 	default:
 		return fmt.Errorf("%s was lost: %v", j.name, task)
 	}
