@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -110,11 +109,11 @@ func (n *node) soakJob(ctx context.Context, j job, seen *tally) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
 
-	task, err := n.api.Launch(ctx, n.spec(j.script(), j.gpus))
-	for connect.CodeOf(err) == connect.CodeFailedPrecondition { // The engine is down, and nothing was recorded.
-		time.Sleep(5 * pollInterval)
+	var task *berthv1.Task
+	err := onceTheEngineIsBack(func() (err error) {
 		task, err = n.api.Launch(ctx, n.spec(j.script(), j.gpus))
-	}
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("launch %s: %w", j.name, err)
 	}
@@ -127,18 +126,28 @@ func (n *node) soakJob(ctx context.Context, j job, seen *tally) error {
 	switch {
 	case err != nil:
 		return err
+	case lostWithTheEngine(task):
+		seen.add(fmt.Sprint("lost with the engine as ", task.GetExitCode()))
 	case complete:
 		seen.add("ran to their end")
 	case task.GetState() == berthv1.TaskKilled:
 		seen.add("killed on request")
-	case task.GetStartedAt() == nil && strings.Contains(task.GetReason(), "engine stopped while it started"):
-		// Nobody can tell whether it ran, so berth must not try it again.
-		seen.add("launches lost with the engine")
 	default:
 		return fmt.Errorf("%s was lost: %v", j.name, task)
 	}
-	if err := n.api.Remove(ctx, id, false); err != nil {
+	// A removal that was refused goes on by itself, and may be done by the next try.
+	err = onceTheEngineIsBack(func() error { return n.api.Remove(ctx, id, false) })
+	if err != nil && connect.CodeOf(err) != connect.CodeNotFound {
 		return fmt.Errorf("remove %s, task %s: %w", j.name, id, err)
 	}
 	return nil
+}
+
+func onceTheEngineIsBack(call func() error) error {
+	for {
+		if err := call(); connect.CodeOf(err) != connect.CodeFailedPrecondition {
+			return err
+		}
+		time.Sleep(5 * pollInterval)
+	}
 }
