@@ -83,7 +83,7 @@ func (v1) passDown(path string, nodes []gpu.Node) error {
 	folders, err := descend(filepath.Join(mountPoint, "devices", path))
 	for _, folder := range folders {
 		for _, node := range nodes {
-			if failure := write(folder, "devices.allow", ChildRule(node)); failure != nil && !vanished(failure) {
+			if failure := write(folder, "devices.allow", RuleText(node)); failure != nil && !vanished(failure) {
 				return fmt.Errorf("failed to grant access to %s (%s): %w", node.Path, number(node), failure)
 			}
 		}
