@@ -43,8 +43,10 @@ var rules = map[string]rule{
 	"cap_add":    adminsOnly("--cap-add"),
 	"devices":    adminsOnly("--device"), "devices.host_path": anyone, "devices.path": anyone, "devices.permissions": anyone,
 	"user": ownUser, "group_add": ownGroups,
-	"network": commonNetwork, "ipc": commonIPC, "labels": ownLabels,
-	"ports": highPorts, "ports.host_ip": anyone, "ports.host_port": anyone, "ports.container_port": anyone, "ports.protocol": anyone,
+	"network": commonNetwork, "ipc": commonIPC,
+	// checkSpec refuses berth's own to everyone.
+	"labels": anyone,
+	"ports":  highPorts, "ports.host_ip": anyone, "ports.host_port": anyone, "ports.container_port": anyone, "ports.protocol": anyone,
 	"publish_all": anyone,
 	"ulimits":     usualLimits, "ulimits.name": anyone, "ulimits.soft": anyone, "ulimits.hard": anyone,
 	// The executor opens each source as the caller.
@@ -133,15 +135,6 @@ func commonNetwork(_ messages.Identity, spec *berthv1.TaskSpec) error {
 func commonIPC(_ messages.Identity, spec *berthv1.TaskSpec) error {
 	if !slices.Contains([]string{"private", "shareable", "host", "none"}, spec.GetIpc()) {
 		return fmt.Errorf("--ipc %.80q is for admins only; use private, shareable, host or none", spec.GetIpc())
-	}
-	return nil
-}
-
-func ownLabels(_ messages.Identity, spec *berthv1.TaskSpec) error {
-	for label := range spec.GetLabels() {
-		if strings.HasPrefix(label, "berth.") {
-			return fmt.Errorf("--label %.80q is one of berth's own; choose a name that doesn't begin with berth", label)
-		}
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,11 +10,14 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/docker/cli/cli/config"
+	"github.com/docker/cli/cli/config/configfile"
+	"github.com/docker/cli/cli/config/credentials"
+	"github.com/docker/cli/cli/config/types"
 	"github.com/docker/docker/api/types/registry"
 )
 
-// dockerHubKey is Docker Hub's name in a Docker configuration file.
-const dockerHubKey = "https://index.docker.io/v1/"
+// Docker Hub's names in an image's name, and in a Docker configuration file.
+const dockerHub, dockerHubKey = "docker.io", "https://index.docker.io/v1/"
 
 // registryAuth finds the login that this user's `docker pull` would use. It is
 // empty if there is none.
@@ -22,25 +26,57 @@ func registryAuth(image string) (string, error) {
 	if err != nil {
 		return "", nil // It is an id, or the daemon will say what is wrong with it.
 	}
+	file, err := dockerConfig()
+	if err != nil {
+		return "", err
+	}
 	key := reference.Domain(named)
-	if key == "docker.io" {
+	if key == dockerHub {
 		key = dockerHubKey
 	}
-	file, err := config.Load(os.Getenv(config.EnvOverrideConfigDir))
-	if errors.Is(err, fs.ErrPermission) {
-		return "", nil // HOME is another user's, as after `su` or `sudo -u`.
-	}
+	// As with `docker pull`, a broken helper must not keep public images out.
+	login, _ := file.GetAuthConfig(key)
+	return encodeLogin(login), nil
+}
+
+// allRegistryAuth has each of the user's logins, by the registry's domain.
+func allRegistryAuth() (map[string]string, error) {
+	file, err := dockerConfig()
 	if err != nil {
+		return nil, err
+	}
+	logins, _ := file.GetAllCredentials()
+	encoded := map[string]string{}
+	for key, login := range logins {
+		domain := credentials.ConvertToHostname(key)
+		if key == dockerHubKey {
+			domain = dockerHub
+		}
+		encoded[domain] = encodeLogin(login)
+	}
+	return encoded, nil
+}
+
+func dockerConfig() (*configfile.ConfigFile, error) {
+	folder := cmp.Or(os.Getenv(config.EnvOverrideConfigDir), config.Dir())
+	file, err := config.Load(folder)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return configfile.New(""), nil // HOME is another user's, as after `su`.
+	case err != nil:
 		// Not err itself, which can quote the file.
-		return "", fmt.Errorf("cannot read your Docker configuration %s: mend or remove it", filepath.Join(config.Dir(), config.ConfigFileName))
+		return nil, fmt.Errorf("cannot read your Docker configuration %s: mend or remove it", filepath.Join(folder, config.ConfigFileName))
 	}
-	login, err := file.GetAuthConfig(key)
-	if err != nil || login.Username+login.Password+login.IdentityToken+login.RegistryToken == "" {
-		// As with `docker pull`, a broken helper must not keep public images out.
-		return "", nil
+	return file, nil
+}
+
+func encodeLogin(login types.AuthConfig) string {
+	if login.Username+login.Password+login.IdentityToken+login.RegistryToken == "" {
+		return ""
 	}
-	return registry.EncodeAuthConfig(registry.AuthConfig{
+	encoded, _ := registry.EncodeAuthConfig(registry.AuthConfig{ // Strings always encode.
 		Username: login.Username, Password: login.Password, ServerAddress: login.ServerAddress,
 		IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
 	})
+	return encoded
 }

@@ -28,6 +28,10 @@ type BuildImageRequest struct {
 	Tags       []string          `protobuf:"bytes,1,rep,name=tags,proto3" json:"tags,omitempty"`
 	Dockerfile string            `protobuf:"bytes,2,opt,name=dockerfile,proto3" json:"dockerfile,omitempty"`
 	BuildArgs  map[string]string `protobuf:"bytes,3,rep,name=build_args,json=buildArgs,proto3" json:"build_args,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Runs every step again.
+	NoCache bool `protobuf:"varint,5,opt,name=no_cache,json=noCache,proto3" json:"no_cache,omitempty"`
+	// The caller's logins, as in LaunchRequest, by the registry's domain.
+	RegistryAuth map[string]string `protobuf:"bytes,6,rep,name=registry_auth,json=registryAuth,proto3" json:"registry_auth,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// A piece of the build context's tar archive.
 	Data          []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -81,6 +85,20 @@ func (x *BuildImageRequest) GetDockerfile() string {
 func (x *BuildImageRequest) GetBuildArgs() map[string]string {
 	if x != nil {
 		return x.BuildArgs
+	}
+	return nil
+}
+
+func (x *BuildImageRequest) GetNoCache() bool {
+	if x != nil {
+		return x.NoCache
+	}
+	return false
+}
+
+func (x *BuildImageRequest) GetRegistryAuth() map[string]string {
+	if x != nil {
+		return x.RegistryAuth
 	}
 	return nil
 }
@@ -475,16 +493,21 @@ var File_berthv1_images_proto protoreflect.FileDescriptor
 
 const file_berthv1_images_proto_rawDesc = "" +
 	"\n" +
-	"\x14berthv1/images.proto\x12\bberth.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x01\n" +
+	"\x14berthv1/images.proto\x12\bberth.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x94\x03\n" +
 	"\x11BuildImageRequest\x12\x12\n" +
 	"\x04tags\x18\x01 \x03(\tR\x04tags\x12\x1e\n" +
 	"\n" +
 	"dockerfile\x18\x02 \x01(\tR\n" +
 	"dockerfile\x12I\n" +
 	"\n" +
-	"build_args\x18\x03 \x03(\v2*.berth.v1.BuildImageRequest.BuildArgsEntryR\tbuildArgs\x12\x12\n" +
+	"build_args\x18\x03 \x03(\v2*.berth.v1.BuildImageRequest.BuildArgsEntryR\tbuildArgs\x12\x19\n" +
+	"\bno_cache\x18\x05 \x01(\bR\anoCache\x12R\n" +
+	"\rregistry_auth\x18\x06 \x03(\v2-.berth.v1.BuildImageRequest.RegistryAuthEntryR\fregistryAuth\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x1a<\n" +
 	"\x0eBuildArgsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11RegistryAuthEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\x12BuildImageResponse\x12\x16\n" +
@@ -521,7 +544,7 @@ func file_berthv1_images_proto_rawDescGZIP() []byte {
 	return file_berthv1_images_proto_rawDescData
 }
 
-var file_berthv1_images_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_berthv1_images_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_berthv1_images_proto_goTypes = []any{
 	(*BuildImageRequest)(nil),     // 0: berth.v1.BuildImageRequest
 	(*BuildImageResponse)(nil),    // 1: berth.v1.BuildImageResponse
@@ -533,18 +556,20 @@ var file_berthv1_images_proto_goTypes = []any{
 	(*RemoveImageResponse)(nil),   // 7: berth.v1.RemoveImageResponse
 	(*Image)(nil),                 // 8: berth.v1.Image
 	nil,                           // 9: berth.v1.BuildImageRequest.BuildArgsEntry
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	nil,                           // 10: berth.v1.BuildImageRequest.RegistryAuthEntry
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_berthv1_images_proto_depIdxs = []int32{
 	9,  // 0: berth.v1.BuildImageRequest.build_args:type_name -> berth.v1.BuildImageRequest.BuildArgsEntry
-	8,  // 1: berth.v1.LoadImageResponse.image:type_name -> berth.v1.Image
-	8,  // 2: berth.v1.ListImagesResponse.images:type_name -> berth.v1.Image
-	10, // 3: berth.v1.Image.created_at:type_name -> google.protobuf.Timestamp
-	4,  // [4:4] is the sub-list for method output_type
-	4,  // [4:4] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	10, // 1: berth.v1.BuildImageRequest.registry_auth:type_name -> berth.v1.BuildImageRequest.RegistryAuthEntry
+	8,  // 2: berth.v1.LoadImageResponse.image:type_name -> berth.v1.Image
+	8,  // 3: berth.v1.ListImagesResponse.images:type_name -> berth.v1.Image
+	11, // 4: berth.v1.Image.created_at:type_name -> google.protobuf.Timestamp
+	5,  // [5:5] is the sub-list for method output_type
+	5,  // [5:5] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_berthv1_images_proto_init() }
@@ -558,7 +583,7 @@ func file_berthv1_images_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berthv1_images_proto_rawDesc), len(file_berthv1_images_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,15 +2,24 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/client"
+	"golang.org/x/sys/unix"
 )
 
 // FurnishingFile, in an attempt's folder, is a tar archive that is unpacked
@@ -62,3 +71,90 @@ func (p Plan) furnish(ctx context.Context, api *client.Client, id string) error 
 // now the task may have made it a link to one that its owner can't reach.
 // Whatever the first process is in, the owner did reach.
 func confineExec(options *container.ExecOptions) { options.WorkingDir = "/proc/1/cwd" }
+
+// SandboxPath is where a task sees its scratch folder.
+const SandboxPath = sandboxPath
+
+// MountNamespace names the engine's, which need not be the daemon's.
+func (c *Client) MountNamespace(ctx context.Context) (string, error) {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return "", c.classify(ctx, err)
+	}
+	defer conn.Close()
+	raw, err := conn.(*net.UnixConn).SyscallConn()
+	if err != nil {
+		return "", err
+	}
+	process := "self" // It must do for an engine outside the daemon's pid namespace.
+	err = raw.Control(func(fd uintptr) {
+		if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Pid != 0 {
+			process = strconv.Itoa(int(peer.Pid))
+		}
+	})
+	return "/proc/" + process + "/ns/mnt", err
+}
+
+// Defaults are what an image says about running it.
+type Defaults struct {
+	User, WorkingDir              string
+	Env, Entrypoint, Cmd, Volumes []string
+	// Shell and OnBuild matter to builds.
+	Shell, OnBuild []string
+}
+
+// Defaults takes an image's id.
+func (c *Client) Defaults(ctx context.Context, imageID string) (Defaults, error) {
+	inspected, err := c.inspectImage(ctx, imageID)
+	config := inspected.Config
+	return Defaults{
+		User: config.User, WorkingDir: config.WorkingDir, Env: config.Env, Entrypoint: config.Entrypoint, Cmd: config.Cmd,
+		Volumes: slices.Sorted(maps.Keys(config.Volumes)), Shell: config.Shell, OnBuild: config.OnBuild,
+	}, err
+}
+
+// Export passes read a tar archive of an image's files, as a container would have them.
+func (c *Client) Export(ctx context.Context, imageID string, read func(io.Reader) error) error {
+	config := &container.Config{Image: imageID, Entrypoint: []string{"/never-started"}}
+	return c.withScratch(ctx, config, &container.HostConfig{NetworkMode: "none"}, func(api *client.Client, id string) error {
+		files, err := api.ContainerExport(ctx, id)
+		if err != nil {
+			return err
+		}
+		defer files.Close()
+		return read(files)
+	})
+}
+
+// scratchPrefix begins the names of this instance's containers that are no
+// task's. They go by name, since an image made from one would inherit a label.
+func (c *Client) scratchPrefix() string { return "berth-scratch-" + c.instance + "-" }
+
+// withScratch makes a container that lasts as long as use.
+func (c *Client) withScratch(ctx context.Context, config *container.Config, host *container.HostConfig, use func(api *client.Client, id string) error) error {
+	name := c.scratchPrefix() + rand.Text()
+	// If this fails, RemoveScratch makes up for it.
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		_ = c.Remove(ctx, name)
+	}()
+	return c.call(ctx, func(api *client.Client) error {
+		created, err := api.ContainerCreate(ctx, config, host, nil, nil, name)
+		if err != nil {
+			return err
+		}
+		return use(api, created.ID)
+	})
+}
+
+// RemoveScratch removes what an earlier daemon's builds and checks of images left.
+func (c *Client) RemoveScratch(ctx context.Context) error {
+	return c.call(ctx, func(api *client.Client) error {
+		left, err := api.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("name", "^/"+c.scratchPrefix()))})
+		for _, scratch := range left {
+			err = errors.Join(err, c.Remove(ctx, scratch.ID))
+		}
+		return err
+	})
+}

@@ -1,0 +1,140 @@
+// Package buildcontext packs a folder for a build, as `docker build` does.
+package buildcontext
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	maxDockerfileBytes = 1 << 20
+	tarBlock           = 512
+)
+
+// Open returns a tar archive, and the Dockerfile's name in it. Either path may be "-", for stdin.
+func Open(folder, dockerfile string, stdin io.Reader) (archive io.ReadCloser, name string, err error) {
+	if folder == "-" {
+		buffered := bufio.NewReader(stdin)
+		if start, _ := buffered.Peek(tarBlock); bytes.IndexByte(start, 0) >= 0 { // No Dockerfile has one.
+			return io.NopCloser(buffered), dockerfile, nil
+		}
+		folder, dockerfile, stdin = "", "-", buffered
+	}
+	text, err := readDockerfile(cmp.Or(dockerfile, filepath.Join(folder, "Dockerfile")), stdin)
+	if err != nil {
+		return nil, "", fmt.Errorf("cannot read the Dockerfile: %w; name it with -f", err)
+	}
+	reader, writer := io.Pipe()
+	go func() { writer.CloseWithError(write(writer, folder, text)) }()
+	return reader, berthv1.LoneDockerfile, nil
+}
+
+func readDockerfile(path string, from io.Reader) ([]byte, error) {
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		from = file
+	}
+	return io.ReadAll(io.LimitReader(from, maxDockerfileBytes+1)) // The daemon refuses the extra byte.
+}
+
+func write(to io.Writer, folder string, dockerfile []byte) error {
+	buffered := bufio.NewWriterSize(to, 256<<10)
+	archive := tar.NewWriter(buffered)
+	if folder != "" {
+		if err := addFolder(archive, folder); err != nil {
+			return fmt.Errorf("cannot read the folder %s: %w", folder, err)
+		}
+	}
+	if err := archive.WriteHeader(&tar.Header{Name: berthv1.LoneDockerfile, Mode: 0o644, Size: int64(len(dockerfile))}); err != nil {
+		return err
+	}
+	_, err := archive.Write(dockerfile)
+	return cmp.Or(err, archive.Close(), buffered.Flush())
+}
+
+func addFolder(archive *tar.Writer, folder string) error {
+	ignored, err := readIgnored(filepath.Join(folder, ".dockerignore"))
+	if err != nil {
+		return err
+	}
+	// With the slash, a link to a folder is followed.
+	return filepath.WalkDir(folder+"/", func(path string, entry fs.DirEntry, walkErr error) error {
+		name, err := filepath.Rel(folder, path)
+		if err != nil || name == "." {
+			return cmp.Or(err, walkErr)
+		}
+		switch skip, err := ignored.MatchesOrParentMatches(name); {
+		case err != nil:
+			return err
+		case skip && entry.IsDir() && (walkErr != nil || !ignored.Exclusions()):
+			return fs.SkipDir
+		case skip:
+			return nil
+		case walkErr != nil:
+			return walkErr
+		}
+		return add(archive, path, name, entry)
+	})
+}
+
+func readIgnored(path string) (*patternmatcher.PatternMatcher, error) {
+	text, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	patterns, err := ignorefile.ReadAll(bytes.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	return patternmatcher.New(patterns)
+}
+
+// add leaves out sockets, pipes and devices.
+func add(archive *tar.Writer, path, name string, entry fs.DirEntry) error {
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+		header.Typeflag = tar.TypeDir
+		return archive.WriteHeader(header)
+	case fs.ModeSymlink:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = os.Readlink(path); err != nil {
+			return err
+		}
+		return archive.WriteHeader(header)
+	case 0:
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		header.Size = info.Size()
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		_, err = io.CopyN(archive, file, header.Size)
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/berth/berth/containerizer/client"
+)
+
+func (a *app) loadCommand() *cobra.Command {
+	var input string
+	cmd := &cobra.Command{
+		Use:   "load [flags]",
+		Short: "Add the images that `docker save` wrote, under your own tags",
+		Args:  noArguments,
+		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) (err error) {
+			saved := a.stdin
+			if input != "" {
+				if saved, err = os.Open(input); err != nil {
+					return err
+				}
+				defer saved.Close()
+			} else if term.IsTerminal(int(saved.Fd())) {
+				return errors.New("there is nothing to load: pipe an archive in, or name one with -i")
+			}
+			images, err := daemon.Load(ctx, saved)
+			for _, image := range images {
+				err = errors.Join(err, a.print("Loaded image: "+echo(image.GetName())))
+			}
+			return err
+		}),
+	}
+	cmd.Flags().StringVarP(&input, "input", "i", "", "read this `FILE`, a tar archive that may be gzipped, and not standard input")
+	return cmd
+}

@@ -1,0 +1,101 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+func (h handler) BuildImage(ctx context.Context, stream *connect.BidiStream[berthv1.BuildImageRequest, berthv1.BuildImageResponse]) error {
+	first, err := stream.Receive()
+	if err != nil {
+		return err
+	}
+	files := &upload[*berthv1.BuildImageRequest]{receive: stream.Receive, unread: first.GetData()}
+	id, err := h.Images.Build(ctx, imageOwner(ctx), first, files, buildOutput{stream})
+	if err != nil {
+		return imageError(ctx, err)
+	}
+	return stream.Send(&berthv1.BuildImageResponse{ImageId: id})
+}
+
+func (h handler) LoadImage(ctx context.Context, stream *connect.BidiStream[berthv1.LoadImageRequest, berthv1.LoadImageResponse]) error {
+	images, err := h.Images.Load(ctx, imageOwner(ctx), &upload[*berthv1.LoadImageRequest]{receive: stream.Receive})
+	if err != nil {
+		return imageError(ctx, err)
+	}
+	for _, image := range images {
+		if err := stream.Send(&berthv1.LoadImageResponse{Image: image}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h handler) ListImages(ctx context.Context, _ *berthv1.ListImagesRequest) (*berthv1.ListImagesResponse, error) {
+	images, err := h.Images.Images(ctx, imageOwner(ctx))
+	return &berthv1.ListImagesResponse{Images: images}, imageError(ctx, err)
+}
+
+func (h handler) RemoveImage(ctx context.Context, request *berthv1.RemoveImageRequest) (*berthv1.RemoveImageResponse, error) {
+	return &berthv1.RemoveImageResponse{}, imageError(ctx, h.Images.Untag(ctx, imageOwner(ctx), request.GetImage()))
+}
+
+func imageOwner(ctx context.Context) *messages.Identity {
+	if caller := callerOf(ctx); !caller.Admin {
+		return &caller
+	}
+	return nil
+}
+
+func imageError(ctx context.Context, err error) error {
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return coded(ctx, err)
+	case errors.Is(err, fs.ErrNotExist):
+		return connect.NewError(connect.CodeNotFound, err)
+	case errors.Is(err, fs.ErrPermission):
+		return connect.NewError(connect.CodePermissionDenied, err)
+	default:
+		return connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+}
+
+// An upload reads the data of a stream's messages.
+type upload[M interface{ GetData() []byte }] struct {
+	receive func() (M, error)
+	unread  []byte
+}
+
+func (u *upload[M]) Read(into []byte) (int, error) {
+	for len(u.unread) == 0 {
+		message, err := u.receive()
+		if errors.Is(err, io.EOF) {
+			return 0, io.EOF // Readers compare it with ==.
+		}
+		if err != nil {
+			return 0, err
+		}
+		u.unread = message.GetData()
+	}
+	n := copy(into, u.unread)
+	u.unread = u.unread[n:]
+	return n, nil
+}
+
+type buildOutput struct {
+	*connect.BidiStream[berthv1.BuildImageRequest, berthv1.BuildImageResponse]
+}
+
+func (b buildOutput) Write(data []byte) (int, error) {
+	if err := b.Send(&berthv1.BuildImageResponse{Output: data}); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}

@@ -1,0 +1,181 @@
+package build
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+
+	"github.com/berth/berth/executor/internal/engine"
+)
+
+const scratch = "scratch"
+
+var (
+	argName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	// proxyArg matches the arguments that need no ARG.
+	proxyArg = regexp.MustCompile(`^(?i)(http|https|ftp|all|no)_proxy$`)
+	// withArgs sets variables for a command. The container's own would end up in the image.
+	withArgs = []string{"/bin/sh", "-c", `while [ "$1" != -- ]; do export "$1"; shift; done; shift; exec "$@"`, "sh"}
+)
+
+// A stage is what follows one FROM.
+type stage struct {
+	names []string
+	image string
+	args  map[string]string
+	// pending are the instructions that the engine has yet to apply to image.
+	pending    []string
+	needsFiles bool
+	// last are kept for the end: ONBUILD must not fire, and ENTRYPOINT would clear an earlier CMD.
+	last []string
+	// unchecked is set once files have come from an archive or an image, and so may be devices.
+	unchecked bool
+}
+
+// flush applies what is pending, and returns what the image then says.
+func (b *Build) flush(ctx context.Context) (defaults engine.Defaults, err error) {
+	s := b.stage
+	if len(s.pending) > 0 {
+		lines := []string{"# escape=" + string(b.escape), "FROM " + s.image}
+		for _, name := range slices.Sorted(maps.Keys(s.args)) {
+			lines = append(lines, "ARG "+name)
+		}
+		archive, name := b.Context.with(strings.Join(append(lines, s.pending...), "\n"), s.needsFiles)
+		if s.image, err = b.Engine.Assemble(ctx, archive, name, s.args, b.NoCache); err != nil {
+			return defaults, err
+		}
+		s.pending, s.needsFiles = nil, false
+	}
+	if s.image == scratch {
+		return defaults, nil
+	}
+	return b.Engine.Defaults(ctx, s.image)
+}
+
+func (b *Build) finish(ctx context.Context) error {
+	s := b.stage
+	if s == nil {
+		return nil
+	}
+	s.pending = append(s.pending, s.last...)
+	if _, err := b.flush(ctx); err != nil {
+		return err
+	}
+	if s.image == scratch {
+		return errors.New("a stage is empty; add something to it")
+	}
+	for _, name := range s.names {
+		b.built[name] = s.image
+	}
+	return nil
+}
+
+// declare carries out an ARG.
+func (b *Build) declare(ctx context.Context, words []string) error {
+	scope, defaults := b.globals, engine.Defaults{}
+	if b.stage != nil {
+		var err error
+		if defaults, err = b.flush(ctx); err != nil {
+			return err
+		}
+		scope = b.stage.args
+	}
+	for _, word := range words {
+		name, fallback, hasFallback := strings.Cut(word, "=")
+		if !argName.MatchString(name) {
+			return fmt.Errorf("%.80q is not a name for an ARG; use letters, digits and '_'", name)
+		}
+		value, set := b.Args[name]
+		if !set && hasFallback {
+			var err error
+			if value, err = b.expand(fallback, append(pairs(scope), defaults.Env...)); err != nil {
+				return err
+			}
+		} else if !set {
+			if value, set = b.globals[name]; !set {
+				continue
+			}
+		}
+		scope[name] = value
+	}
+	return nil
+}
+
+// copy writes a COPY or ADD afresh, so that the engine finds no flag but these.
+func (b *Build) copy(verb string, step *parser.Node) error {
+	line := []string{verb}
+	b.stage.unchecked = b.stage.unchecked || verb == "ADD"
+	fromImage := false
+	for _, flag := range step.Flags {
+		if name, ok := strings.CutPrefix(flag, "--from="); ok {
+			id, err := b.image(name)
+			if err != nil {
+				return err
+			}
+			flag, fromImage, b.stage.unchecked = "--from="+id, true, true
+		}
+		line = append(line, flag)
+	}
+	paths, err := json.Marshal(words(step))
+	b.stage.pending = append(b.stage.pending, strings.Join(append(line, string(paths)), " "))
+	b.stage.needsFiles = b.stage.needsFiles || !fromImage
+	return err
+}
+
+func (b *Build) run(ctx context.Context, step *parser.Node) error {
+	s := b.stage
+	defaults, err := b.flush(ctx)
+	if err != nil {
+		return err
+	}
+	if s.image == scratch {
+		return errors.New("there is nothing in the image to run; COPY a program first")
+	}
+	if s.unchecked || len(defaults.Volumes) > 0 {
+		if err := b.Check(s.image); err != nil {
+			return err
+		}
+		s.unchecked = false
+	}
+	command := words(step)
+	if !step.Attributes["json"] {
+		if defaults.Shell == nil {
+			defaults.Shell = []string{"/bin/sh", "-c"}
+		}
+		command = slices.Concat(defaults.Shell, command)
+	}
+	if args := b.variables(defaults.Env); len(args) > 0 {
+		command = slices.Concat(withArgs, args, []string{"--"}, command)
+	}
+	s.image, err = b.Run(s.image, command, step.Original)
+	return err
+}
+
+// variables are the arguments that a RUN sees. The image's own environment comes first.
+func (b *Build) variables(env []string) []string {
+	args := maps.Clone(b.stage.args)
+	for name, value := range b.Args {
+		if proxyArg.MatchString(name) {
+			args[name] = value
+		}
+	}
+	for _, pair := range env {
+		name, _, _ := strings.Cut(pair, "=")
+		delete(args, name)
+	}
+	return pairs(args)
+}
+
+func pairs(values map[string]string) (pairs []string) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, name+"="+values[name])
+	}
+	return pairs
+}
