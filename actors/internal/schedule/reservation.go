@@ -7,6 +7,9 @@ import (
 	"github.com/berth/berth/actors/internal/roletree"
 )
 
+// patience is how often a role's first ticket is overtaken from within the role before it is pinned.
+const patience = 4
+
 // A reservation keeps what a waiting ticket could use from the tickets behind it,
 // and keeps nothing else.
 type reservation struct {
@@ -73,8 +76,11 @@ func (s *Scheduler) reserve(t *ticket, ahead []*reservation, limiting *account, 
 			r.victims = s.fewest(r, evictable)
 			r.imminent = len(r.victims) > 0
 		}
-		for _, g := range evictable {
-			s.unbook(g)
+		// Once it is imminent, what it leaves spare must not cost another eviction.
+		if !r.imminent {
+			for _, g := range evictable {
+				s.unbook(g)
+			}
 		}
 		s.foresee(r)
 		if found.resource == roletree.GPUs && (found.cause == reservedForOthers || found.cause == guaranteedToOthers) {
@@ -142,6 +148,22 @@ func (s *Scheduler) pin(reservations []*reservation) {
 			for _, each := range append(rivals, r) {
 				s.pinOne(each)
 			}
+		}
+	}
+}
+
+// overtake notes that t starts out of turn within its roles. Backfill raises a
+// role's share, so enough of it would keep the role's first ticket from the head for ever.
+func (s *Scheduler) overtake(t *ticket) {
+	var counted *ticket
+	for a := t.account.Parent(); a.Parent() != nil; a = a.Parent() {
+		first := s.queue.groups[a].first(1)[0]
+		if first == t || first == counted || !first.overlaps(t.need) || s.awaitsRepair(first.need) {
+			continue
+		}
+		counted = first
+		if first.overtaken++; first.overtaken >= patience && !slices.Contains(s.pinned, first) {
+			s.pinned = append(s.pinned, first)
 		}
 	}
 }

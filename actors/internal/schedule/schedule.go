@@ -297,14 +297,14 @@ func (s *Scheduler) dispatch() []Decision {
 	var decisions []Decision
 	s.inspect()
 	for {
-		p := s.plan()
+		p, pinned := s.plan(), slices.Clone(s.pinned)
 		s.pin(p.kept)
 		switch {
 		case p.start != nil:
 			decisions = append(decisions, s.grant(p.start))
 		case p.evicting != nil:
 			decisions = append(decisions, evict(p.evicting)...)
-		default:
+		case slices.Equal(pinned, s.pinned): // Otherwise the order may have changed.
 			s.outlook = nil
 			return decisions
 		}
@@ -317,6 +317,7 @@ func (s *Scheduler) grant(o *opening) Decision {
 	if err != nil {
 		return Decision{Attempt: o.Attempt, Err: err}
 	}
+	s.overtake(o.ticket)
 	s.hold(&grant{Claim: o.Claim, uuids: ledger.UUIDs(gpus), amounts: o.amounts, grantedAt: s.now, passed: o.passes})
 	return Decision{Attempt: o.Attempt, GPUs: gpus}
 }

@@ -27,6 +27,8 @@ type ticket struct {
 	account *account
 	// headed is set once the node has kept something idle for it.
 	headed bool
+	// overtaken counts the tasks of its role that started while it was the role's first.
+	overtaken int
 }
 
 // A demand is all that decides whether a ticket fits, apart from its role.
