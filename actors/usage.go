@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berth/berth/actors/internal/allocator"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/actors/internal/store"
@@ -17,7 +19,7 @@ const (
 	meterInterval = time.Second
 	// maxSampled is the longest time that one sample may stand for.
 	maxSampled = 10 * meterInterval
-	// saveInterval bounds the measured load that a crash loses. It loses no hours held.
+	// saveInterval bounds the measured load that a crash loses, and the hours held that a power cut does.
 	saveInterval  = time.Minute
 	pruneInterval = time.Hour
 )
@@ -25,12 +27,34 @@ const (
 // held counts a time for which an attempt had the same GPUs. It never blocks,
 // is safe to repeat, and reaches the disk before any write asked for after it.
 func (g *governance) held(record store.Record, from, to time.Time, gpus float64) {
+	// After a power cut the engine dates the exit from its own return, which
+	// would count the whole outage. The last checkpoint is nearer the truth.
+	if record.Facts.Attempt.Rebooted && time.Since(to) < uptime() {
+		return
+	}
 	pending := g.store.AddHeld(record.ID, stretchOf(record, from, to, gpus))
 	go func() {
 		if err := <-pending; err != nil {
 			g.log.Error("could not record a task's GPU-hours", "task", record.ID, "error", err)
 		}
 	}()
+}
+
+func uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // It fails only for an unknown clock.
+	return time.Duration(now.Nano())
+}
+
+// checkpoint counts the running tasks' hours so far.
+func (g *governance) checkpoint(ctx context.Context, c *crew) {
+	now := time.Now()
+	tasks, _ := c.supervisor.List(ctx) // It fails only as the crew stops.
+	for _, task := range tasks {
+		if facts := task.Record.Facts; !facts.Attempt.HeldSince.IsZero() && !facts.Doomed() && task.Record.GPUsHeld() > 0 {
+			g.held(task.Record, facts.Attempt.HeldSince, now, task.Record.GPUsHeld())
+		}
+	}
 }
 
 func stretchOf(record store.Record, from, to time.Time, gpus float64) usage.Stretch {
@@ -48,6 +72,7 @@ func (g *governance) meter(ctx context.Context, c *crew) {
 		case <-ctx.Done():
 			return
 		case <-saves:
+			g.checkpoint(ctx, c)
 			g.saveMeasured()
 		case <-prunes:
 			g.prune()
