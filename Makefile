@@ -7,12 +7,20 @@ SHELL := /bin/bash
 SETUP := .ci/setup
 AS_ROOT := .ci/as-root
 
-.PHONY: build demo test soak simulate lint generate
+.PHONY: build dist demo test soak simulate lint generate
 
 # Builds bin/berth.
 build:
 	@$(SETUP) go
 	go build -o bin/ ./cmd/berth
+
+# Builds a .deb and a tarball in dist/. Set VERSION for a release.
+VERSION ?= 0.0.0+git$(shell git log -1 --format=%cd --date=format:%Y%m%d%H%M%S)
+dist:
+	@$(SETUP) go
+	go build -trimpath -ldflags '-s -X main.version=$(VERSION)' -o bin/ ./cmd/berth
+	go run ./cmd/berth/internal/manual bin/manual
+	cmd/berth/dist/pack bin/berth bin/manual $(VERSION) dist
 
 # Queues more tasks than fit, refuses one another's GPU, prints a trace, and cleans up.
 demo: build
@@ -22,7 +30,7 @@ demo: build
 
 # Runs every test. The end-to-end tests build berth themselves, out of the test cache's sight.
 test:
-	@$(SETUP) go engine registry jaeger guest
+	@$(SETUP) go engine registry browser jaeger guest
 	$(AS_ROOT) go test -race -count=1 -timeout 30m ./...
 
 # Runs 1,000 tasks while the daemon, the executors and the engine are killed at random.
@@ -36,9 +44,10 @@ simulate:
 	BERTH_SCHEDULES=1000000 go test -timeout 0 -run TestSchedules ./actors/internal/sim
 
 lint:
-	@$(SETUP) go lint
+	@$(SETUP) go lint typescript
 	golangci-lint run ./...
 	go vet ./...
+	tsc -p containerizer/internal/web
 
 # Rewrites messages/berthv1 from berth.proto.
 generate:

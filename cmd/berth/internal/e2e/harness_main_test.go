@@ -83,11 +83,16 @@ func raceFlag() []string {
 
 func build(name string, flags ...string) (string, error) {
 	path := filepath.Join(buildDir, name, "berth")
-	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}, raceFlag(), flags, []string{module + "/cmd/berth"})
+	return path, goBuild(path, module+"/cmd/berth", flags...)
+}
+
+// goBuild builds a program as the tests were built, so that their compiled packages serve.
+func goBuild(path, source string, flags ...string) error {
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", path}, raceFlag(), flags, []string{source})
 	if output, err := exec.Command("go", args...).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build berth: %w\n%s", err, output)
+		return fmt.Errorf("build %s: %w\n%s", source, err, output)
 	}
-	return path, nil
+	return nil
 }
 
 // berthProgram is the path of the product.

@@ -1,0 +1,29 @@
+# Settings of the berth daemon. Each is a flag of `berth daemon`: see
+# berth-daemon(1). Apply a change with `systemctl restart berth`; tasks go on.
+
+# This group's members may run tasks, as themselves and with no privileges.
+socket-group: berth
+
+# This group's members may do anything, as may root and Docker's own group.
+#admin-group: sudo
+
+# How roles share the node. That file is read again whenever it changes.
+#roles: /etc/berth/roles.yaml
+
+# The read-only status page, /metrics and /healthz. It has no login.
+#http: 127.0.0.1:9450
+#jaeger-url: http://localhost:16686
+
+# The store, and the tasks' logs and sandboxes.
+#work-dir: /var/lib/berth
+
+# An ended task is removed after this time, or once this many newer ones have ended.
+#keep-for: 168h
+#keep-count: 1000
+
+# Manage only some of the GPUs. Tasks can't open the others.
+#resources: gpus:2
+#nvidia-gpu-devices: [0, 1]
+
+# To try berth on a machine with no GPU.
+#simulate-gpus: 4
