@@ -24,7 +24,7 @@ import (
 )
 
 // These tests use the host's kernel, and its systemd if it has one. The guest's
-// tests run them again on cgroup v2.
+// tests run those that depend on the kernel again, on cgroup v2.
 
 // machine has three GPUs, of which the last is guarded but not handed out.
 type machine struct {

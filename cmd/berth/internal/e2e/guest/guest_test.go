@@ -24,7 +24,7 @@ const (
 	script = `#!/bin/sh
 cd /payload
 if [ ! -e rebooted ]; then
-	./isolator.test -test.v && ./inside.test -test.v -test.run '^TestFirstBoot$' &&
+	./isolator.test -test.v -test.run 'OwnGPUs|Recovery.*Verdict|Paused' && ./inside.test -test.v -test.run '^TestFirstBoot$' &&
 		touch rebooted && exec systemctl reboot
 else
 	./inside.test -test.v -test.run '^TestAfterReboot$' && echo '` + verdict + `' && exec systemctl poweroff -ff

@@ -40,6 +40,21 @@ func TestFirstBoot(t *testing.T) {
 		wantConfined(t, "plain", "privileged", "gpuless")
 	})
 
+	step(t, "AResizeReachesANestedTaskAndOutlastsAReload", func(t *testing.T) {
+		submit(t, "sidecar", prober, 0, nestedIn("plain"))
+		await(t, "sidecar", berthv1.TaskRunning)
+		for _, gpus := range []float64{3, 2} {
+			task, err := api.Update(t.Context(), &berthv1.UpdateTaskRequest{Task: "plain", Gpus: &gpus})
+			check(t, err)
+			wantEqual(t, "the GPUs held", len(task.GetGpus()), int(gpus))
+			if gpus == 3 {
+				run(t, "systemctl", "daemon-reload")
+			}
+			wantConfined(t, "plain", "sidecar")
+		}
+		check(t, api.Remove(t.Context(), "sidecar", true))
+	})
+
 	step(t, "ARestartSparesExecutors", func(t *testing.T) {
 		before := executor(t, "plain")
 		run(t, "systemctl", "restart", "berth")

@@ -136,6 +136,10 @@ func submit(t *testing.T, name, script string, gpus float64, options ...func(*be
 
 func privileged(spec *berthv1.TaskSpec)   { spec.Privileged = true }
 func littleMemory(spec *berthv1.TaskSpec) { spec.MemoryBytes = 32 << 20 }
+func nestedIn(parent string) func(*berthv1.TaskSpec) {
+	return func(spec *berthv1.TaskSpec) { spec.Parent, spec.Network, spec.Gpus = parent, "", nil }
+}
+
 func restartAlways(spec *berthv1.TaskSpec) {
 	spec.Restart = &berthv1.RestartPolicy{Mode: berthv1.RestartAlways}
 }
@@ -192,6 +196,9 @@ func wantConfined(t *testing.T, names ...string) {
 	t.Helper()
 	for _, name := range names {
 		task := await(t, name, berthv1.TaskRunning)
+		if task.GetParent() != "" {
+			task = await(t, task.GetParent(), berthv1.TaskRunning)
+		}
 		base := filepath.Join(shared, name)
 		write(t, base+".answer", "")
 		eventually(t, func() error {
