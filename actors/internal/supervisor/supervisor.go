@@ -90,7 +90,7 @@ func (s Supervisor) Evict(attempt messages.AttemptID, why string) {
 			// A borrower must not be able to keep the owner waiting for long.
 			grace = min(container.Grace(record), 10*evictionGrace)
 		}
-		return lifecycle.Evict(stopIn(grace, why))
+		return lifecycle.Evict(stopIn(grace, "preempted: "+why))
 	}})
 }
 
