@@ -41,6 +41,9 @@ func (s *shim) ended(ctx context.Context, container engine.Container) (*messages
 	} else if container.Error != "" {
 		exit.Code, exit.Cause = codeLost, "the Docker engine has lost the exit code: "+container.Error
 		return exit, nil
+	} else if container.ExitCode == codeLost {
+		exit.Cause = "the Docker engine may have lost the exit code in a restart"
+		return exit, nil
 	}
 	if exit.OutOfMemory, err = s.outOfMemory(ctx, exit, container, history); err != nil {
 		return nil, err
