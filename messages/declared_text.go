@@ -45,10 +45,10 @@ func parseResourceEntry(entry, role string) (declaredResource, error) {
 		}
 	}
 	var err error
-	switch {
-	case value[0] == '[':
+	switch value[0] {
+	case '[':
 		resource.kind, err = rangesKind, checkRangesText(bracketedItems(value, "[]"))
-	case value[0] == '{':
+	case '{':
 		resource.kind, err = setKind, checkResourceSet(bracketedItems(value, "{}"))
 	default:
 		resource.kind = scalarKind

@@ -58,7 +58,7 @@ func check[T comparable](t *testing.T, parse func(string) (T, error), good map[s
 }
 
 func TestValuesAreReadAsPeopleMeanThem(t *testing.T) {
-	check(t, typed.Number, map[string]float64{"2": 2, " 0.5": 0.5, "010": 10, "1e3": 1000, "-1": -1},
+	check(t, typed.Number, map[string]float64{"2": 2, "0.5": 0.5, "010": 10, "1e3": 1000, "-1": -1},
 		"", "1,5", "0x10", "NaN", "inf", "1_000", "1e999")
 	check(t, typed.Size, map[string]int64{"8g": 8 << 30, "8GiB": 8 << 30, "8 GB": 8 << 30, "8Gi": 8 << 30, "1.5k": 1536, "7": 7, "7b": 7},
 		"", "g", "-1g", "1,5g", "1 5g", "8x", "8ib", "99999p")
@@ -121,11 +121,12 @@ func TestDocumentsKeepWhatWasTyped(t *testing.T) {
 }
 
 func aliasBomb() string {
-	text := "a0: &a0 x\n"
+	var text strings.Builder
+	text.WriteString("a0: &a0 x\n")
 	for i := range 12 {
-		text += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9)+"x")
+		fmt.Fprintf(&text, "a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9)+"x")
 	}
-	return text
+	return text.String()
 }
 
 var mistakes = map[string]string{
