@@ -19,9 +19,10 @@ const reloadInterval = 500 * time.Millisecond
 
 // governance is the roles' rules and their accounts. It outlasts a crew.
 type governance struct {
-	rules *policy.Source
-	store *store.Store
-	log   *slog.Logger
+	rules       *policy.Source
+	defaultRole string
+	store       *store.Store
+	log         *slog.Logger
 
 	// mu guards measured, which is the load that is not in the store yet.
 	mu       sync.Mutex
@@ -33,7 +34,7 @@ func newGovernance(config Config, store *store.Store) (*governance, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &governance{rules: rules, store: store, log: config.Logger, measured: usage.Tally{}}, nil
+	return &governance{rules: rules, defaultRole: config.DefaultRole, store: store, log: config.Logger, measured: usage.Tally{}}, nil
 }
 
 func (g *governance) policy() policy.Policy {
@@ -46,8 +47,14 @@ func (g *governance) admit(caller messages.Identity, spec *berthv1.TaskSpec) err
 	if err := messages.CheckRole(spec.GetRole()); err != nil {
 		return Invalid.wrap(err)
 	}
-	if err := g.policy().CheckMember(spec.GetRole(), caller); err != nil {
+	rules := g.policy()
+	if err := rules.CheckMember(spec.GetRole(), caller); err != nil {
 		return Forbidden.wrap(err)
+	}
+	if !caller.Admin && spec.GetRole() != g.defaultRole {
+		if err := rules.CheckKnown(spec.GetRole()); err != nil {
+			return Forbidden.wrap(err)
+		}
 	}
 	return g.limitTime(spec)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -91,6 +92,22 @@ func (p Policy) CheckMember(path string, user messages.Identity) error {
 			user.Name, role)
 	}
 	return nil
+}
+
+// CheckKnown refuses a role under a top-level one that the policy does not have,
+// which would be a way to a new share with no limit.
+func (p Policy) CheckKnown(path string) error {
+	var known []string
+	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(p.Roles)), maps.Keys(p.Reserved)) {
+		top, _, _ := strings.Cut(name, "/")
+		known = append(known, top)
+	}
+	top, _, _ := strings.Cut(path, "/")
+	if len(p.Roles) == 0 || slices.Contains(known, top) {
+		return nil
+	}
+	slices.Sort(known)
+	return fmt.Errorf("there is no role %q, and only an admin can make one up: %s", top, typed.Suggest(top, slices.Compact(known)))
 }
 
 func covers(member string, user messages.Identity) bool {
