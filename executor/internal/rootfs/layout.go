@@ -43,6 +43,9 @@ func (s *Survey) Lay(request Request) (*Layout, error) {
 	l := &Layout{survey: s, mounted: []string{"/proc", "/sys", "/dev"}, Targets: make([]string, len(request.Targets))}
 	for _, point := range request.Reserved {
 		resolved, _ := l.Resolve(point)
+		if slices.Contains(l.mounted, resolved) {
+			return nil, fmt.Errorf("in this image, %s is a link to %.300q, where berth can't mount; use another image", point, resolved)
+		}
 		l.mounted = append(l.mounted, resolved)
 	}
 	reserved := slices.Clone(l.mounted)

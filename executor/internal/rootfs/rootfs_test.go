@@ -1,0 +1,95 @@
+package rootfs
+
+import (
+	"archive/tar"
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/messages"
+)
+
+func read(t *testing.T, headers ...tar.Header) (*Survey, error) {
+	t.Helper()
+	var files bytes.Buffer
+	w := tar.NewWriter(&files)
+	for _, header := range headers {
+		if err := w.WriteHeader(&header); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return Read(&files)
+}
+
+func TestASurveySeesThroughHardLinks(t *testing.T) {
+	hidden := tar.Header{Name: "dev/loop0", Typeflag: tar.TypeBlock, Devmajor: 7}
+	survey, err := read(t, hidden, tar.Header{Name: "chroot/null", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3},
+		tar.Header{Name: "a", Typeflag: tar.TypeSymlink, Linkname: "/to"}, tar.Header{Name: "b", Typeflag: tar.TypeLink, Linkname: "a"})
+	if err != nil || survey.Links["/b"] != "/to" {
+		t.Errorf("got %+v, %v", survey, err)
+	}
+	if _, err := read(t, hidden, tar.Header{Name: "shown", Typeflag: tar.TypeLink, Linkname: "dev/loop0"}); err == nil {
+		t.Error("a second name for a device was let through")
+	}
+}
+
+func TestRootNeverWalksIntoAMount(t *testing.T) {
+	type links = map[string]string
+	for _, c := range []struct {
+		links            links
+		targets, volumes []string
+		want             string
+	}{
+		{links{"/var/run": "../run", "/sbin": "usr/sbin"}, []string{"/var/run/x", "/dev/shm", "/etc/hosts"}, nil, "[/run/x /dev/shm /etc/hosts]"},
+		{links{"/m/hidden": "/etc", "/l": "/m"}, []string{"/m/hidden/x", "/l"}, []string{"/m"}, "[/m/hidden/x /m]"},
+		{nil, []string{"/etc"}, nil, "inside the mount"},
+		{nil, []string{"/berth"}, nil, "inside the mount"},
+		{nil, []string{"/m"}, []string{"/m/sub"}, "inside the mount"},
+		{links{"/sbin": "/m/sub"}, []string{"/m"}, nil, "inside the mount"},
+		{links{"/sbin": "/m/../usr"}, []string{"/m"}, nil, "inside the mount"},
+		{links{"/sbin": "/proc/self/root"}, nil, nil, "inside the mount"},
+		{links{"/sbin": "/sbin"}, nil, nil, "inside the mount"},
+		{links{"/berth/sandbox": "/etc"}, nil, nil, "inside the mount"},
+		{links{"/berth/sandbox": "/dev"}, nil, nil, "can't mount"},
+		{links{"/l": "/etc/group"}, []string{"/l"}, nil, "your account"},
+		{links{"/l": "/m"}, []string{"/l", "/m"}, nil, "is taken"},
+		{nil, []string{"/dev/shm/x"}, nil, "is taken"},
+		{nil, []string{"/berth/sandbox/x"}, nil, "is taken"},
+		{links{"/v": "/dev"}, nil, []string{"/v"}, "has a volume"},
+	} {
+		layout, err := (&Survey{Links: c.links}).Lay(Request{Targets: c.targets, Volumes: c.volumes, Reserved: []string{"/berth/sandbox"}})
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(layout.Targets)
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestAUserTakesThePlaceOfTheImagesOwn(t *testing.T) {
+	survey := &Survey{
+		Passwd:      "root:x:0:0::/root:/bin/sh\njovyan:x:1000:100::/home/jovyan:/bin/bash\n",
+		Group:       "users:x:100:\n44:x:0:\n 44:x:0:\nvideo:x:39:\n",
+		HomeFolders: []string{"/home/jovyan/.local", "/home/other/.local"},
+	}
+	user := messages.Identity{UID: 1000, GID: 44, Groups: []uint32{44, 45}, Name: "ada", GroupNames: []string{"video", "45"}}
+	home := survey.Home("1000:100")
+	if got, want := survey.passwd(user, home), "root:x:0:0::/root:/bin/sh\nada:x:1000:44::/home/jovyan:/bin/sh\n"; got != want {
+		t.Errorf("passwd is %q, want %q", got, want)
+	}
+	if got, want := survey.group(user), "users:x:100:\nvideo:x:44:\ngroup45:x:45:\n"; got != want {
+		t.Errorf("group is %q, want %q", got, want)
+	}
+	layout, err := survey.Lay(Request{Targets: []string{"/root/.cache/huggingface", "/work"}, Volumes: []string{"/data"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := []string{"/data", "/home/jovyan", "/home/jovyan/.local", "/root", "/root/.cache"}
+	if got := layout.ownFolders(home, "/work/sub"); !slices.Equal(got, want) {
+		t.Errorf("the user owns %q, want %q", got, want)
+	}
+}
