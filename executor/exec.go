@@ -44,7 +44,7 @@ func (r *Runtime) Exec(ctx context.Context, attempt messages.AttemptID, first *b
 	lasting, disconnect := context.WithCancel(context.WithoutCancel(ctx))
 	defer disconnect()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(hangUpTimeout, disconnect) })()
-	process, err := r.engine.Exec(lasting, container.ID, first, launch.Owner != nil)
+	process, err := r.engine.Exec(lasting, container.ID, confineCommand(launch.Spec.TaskSpec, first), launch.Owner != nil)
 	if err != nil {
 		return 0, fmt.Errorf("run the command: %w", err)
 	}

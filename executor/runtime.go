@@ -49,6 +49,7 @@ type Runtime struct {
 	engine *engine.Client
 	info   engine.Info
 	pulls  *puller
+	users  users
 
 	mu sync.Mutex
 	// forking holds a channel for each attempt that is being forked for.
@@ -73,6 +74,9 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 	}
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.DiscardHandler)
+	}
+	if err := client.RemoveScratch(ctx); err != nil {
+		config.Logger.Warn("could not remove the containers of interrupted builds", "error", err)
 	}
 	return &Runtime{
 		config:  config,
