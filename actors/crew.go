@@ -52,7 +52,7 @@ func (n *Node) assemble(ctx context.Context) (err error) {
 	c.supervisor = supervisor.Spawn(c.system, n.store, n.bootID)
 	c.Env = container.Env{
 		Store: n.store, Isolation: isolation.Spawn(c.system, n.isolator), Executor: n.executor, Peers: c.supervisor,
-		Held: n.governance.held, Export: n.config.Export, Log: n.config.Logger,
+		ShuttingDown: n.isolator.ShuttingDown, Held: n.governance.held, Export: n.config.Export, Log: n.config.Logger,
 	}
 	if err := n.destroyOrphans(ctx, c, n.launched); err != nil {
 		return err

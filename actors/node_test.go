@@ -3,6 +3,7 @@ package actors
 import (
 	"errors"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/berth/berth/messages"
@@ -111,4 +112,21 @@ func TestAPanicCostsNoTaskAnything(t *testing.T) {
 		}
 		r.removeAndCheck(t, id)
 	}
+}
+
+func TestAnEndingAtAShutdownFreesNothing(t *testing.T) {
+	r, asked := newRig(t), make(chan struct{})
+	r.shuttingDown.Store(new(sync.OnceValue(func() bool {
+		close(asked)
+		return true
+	})))
+	id := r.launch(t, "exit 143")
+	<-asked
+	if state := r.gpuState(t); state != berthv1.GpuAllocated || r.await(t, id, func(*berthv1.Task) bool { return true }).Ended() {
+		t.Errorf("the GPU is %s, and the task may have ended", state)
+	}
+
+	r.shuttingDown.Store(nil)
+	r.await(t, id, in(berthv1.TaskFailed))
+	r.removeAndCheck(t, id)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -41,6 +42,8 @@ type rig struct {
 
 	mu    sync.Mutex
 	hooks map[string]func() error
+	// shuttingDown answers the isolator's question of that name, if it is set.
+	shuttingDown atomic.Pointer[func() bool]
 }
 
 func newRig(t *testing.T) *rig {
@@ -180,6 +183,11 @@ func (h hookedIsolator) Revoke(ctx context.Context, attempt messages.AttemptID) 
 
 func (h hookedIsolator) Drain(ctx context.Context, attempt messages.AttemptID) error {
 	return h.rig.after("drain", h.Isolator.Drain(ctx, attempt))
+}
+
+func (h hookedIsolator) ShuttingDown(context.Context) bool {
+	answer := h.rig.shuttingDown.Load()
+	return answer != nil && (*answer)()
 }
 
 type hookedExecutor struct {

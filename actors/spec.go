@@ -26,9 +26,20 @@ const (
 )
 
 var (
-	namePattern    = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,127}$`)
+	namePattern    = bounded{regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`), 128}
 	imageIDPattern = regexp.MustCompile(`^(sha256:)?[0-9a-f]{64}$`)
 )
+
+// A bounded pattern has its length checked apart. A counted repeat is compiled
+// once for each count, which every command and executor would pay for at its start.
+type bounded struct {
+	pattern  *regexp.Regexp
+	maxBytes int
+}
+
+func (b bounded) MatchString(text string) bool {
+	return len(text) <= b.maxBytes && b.pattern.MatchString(text)
+}
 
 // checkSpec refuses what no node could run.
 func checkSpec(spec *berthv1.TaskSpec) error {

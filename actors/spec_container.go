@@ -29,9 +29,9 @@ const (
 
 var (
 	// accountPattern is a user or a group, by name or number.
-	accountPattern    = regexp.MustCompile(`^[^:\s\x00]{1,256}$`)
-	capabilityPattern = regexp.MustCompile(`^[A-Za-z_]{3,40}$`)
-	tmpfsPattern      = regexp.MustCompile(`^[a-zA-Z0-9_=,:%.-]{0,256}$`)
+	accountPattern    = bounded{regexp.MustCompile(`^[^:\s\x00]+$`), 256}
+	capabilityPattern = bounded{regexp.MustCompile(`^[A-Za-z_]{3,}$`), 40}
+	tmpfsPattern      = bounded{regexp.MustCompile(`^[a-zA-Z0-9_=,:%.-]*$`), 256}
 	// gpuNodePattern matches the NVIDIA driver's nodes, under any folder and by number.
 	gpuNodePattern = regexp.MustCompile(`/(nvidia(\d+|ctl|-uvm|-uvm-tools|-modeset|-caps|-cap\d+)|char/195:\d+)$`)
 

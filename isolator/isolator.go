@@ -267,6 +267,12 @@ func (i *Isolator) Shelter(ctx context.Context, attempt messages.AttemptID, pid 
 	return cgroup.MoveToScope(ctx, scope, "berth executor of task "+attempt.String(), pid)
 }
 
+// ShuttingDown reports whether the machine is going down. systemd then stops the
+// tasks' slices while the daemon may still be up, and refuses to start others.
+func (i *Isolator) ShuttingDown(ctx context.Context) bool {
+	return (i.inUnit || i.tree.Systemd()) && cgroup.ShuttingDown(ctx)
+}
+
 // Describe says in a few words how tasks are isolated and given the driver.
 func (i *Isolator) Describe() (cgroups, injection string) {
 	version, driver := "v1", "cgroupfs"

@@ -27,6 +27,8 @@ type Env struct {
 	Monitor   monitor.Monitor
 	Executor  Executor
 	Peers     Peers
+	// ShuttingDown reports whether the machine is going down.
+	ShuttingDown func(context.Context) bool
 	// Held is told of each stretch for which a grant kept its size. It must not block.
 	Held func(record store.Record, from, to time.Time, gpus float64)
 	// Export is given each span as it ends. It must not block.

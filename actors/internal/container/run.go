@@ -79,17 +79,27 @@ func (c *container) run(self kit.Self) {
 		if state.Failures > 0 {
 			kit.Sleep(ctx, min(firstRetryPause<<min(state.Failures-1, 10), longestRetryPause))
 		}
-		if limit, limited := timeLimits[state.Phase]; limited {
-			var cancel func()
-			ctx, cancel = context.WithTimeout(ctx, limit)
-			defer cancel()
-		}
-		if s.err = s.do(s.traced(ctx, state.Phase), state.Phase); s.err != nil {
+		if s.err = s.try(ctx, state.Phase); s.err != nil {
 			s.answer.Err = presentable(s.err.Error())
+		}
+		// An ending that a shutdown brings is not the task's own, and must not hand its
+		// GPUs to a task that can't start. The daemon of the next boot deals with it.
+		ending := state.Phase > lifecycle.Admitting && state.Phase <= lifecycle.Running && (s.err != nil || s.answer.Exit != nil)
+		for ending && ctx.Err() == nil && s.ShuttingDown(ctx) {
+			kit.Sleep(ctx, longestRetryPause)
 		}
 		s.answer.At = time.Now()
 		return s.stepped
 	})
+}
+
+func (s *step) try(ctx context.Context, phase lifecycle.Phase) error {
+	if limit, limited := timeLimits[phase]; limited {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
+	}
+	return s.do(s.traced(ctx, phase), phase)
 }
 
 // presentable makes another program's words fit to store and to send as protobuf.

@@ -16,6 +16,7 @@ type Isolator interface {
 	Prepare(context.Context, isolator.Request) (messages.Equipment, error)
 	Recover(context.Context, messages.AttemptID, []gpu.GPU) error
 	CheckUpdate() error
+	ShuttingDown(context.Context) bool
 	Update(context.Context, messages.AttemptID, []gpu.GPU, int) ([]gpu.GPU, error)
 	Revoke(context.Context, messages.AttemptID) error
 	Drain(context.Context, messages.AttemptID) error

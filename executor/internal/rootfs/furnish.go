@@ -20,8 +20,8 @@ const rootHome = "/root"
 // The runtime takes a gid for a group's name if it can. A group called "1000"
 // could thus stand for any gid, so no name here begins with a digit.
 var (
-	accountLine = regexp.MustCompile(`^[A-Za-z_][^:]{0,255}:[^:]*:[0-9]{1,10}:[[:print:]]{0,1000}$`)
-	accountName = regexp.MustCompile(`^[A-Za-z_][[:graph:] ]{0,255}$`)
+	accountLine = regexp.MustCompile(`^[A-Za-z_][^:]*:[^:]*:[0-9]{1,10}:[[:print:]]*$`)
+	accountName = regexp.MustCompile(`^[A-Za-z_][[:graph:] ]*$`)
 )
 
 // Home is that of the image's own user, which is where its instructions will mount things.
@@ -76,11 +76,13 @@ func (l *Layout) ownFolders(home, workDir string) []string {
 	return slices.Compact(folders)
 }
 
+const maxAccountName, maxAccountLine = 256, 1280
+
 // Name is what a container calls the user.
 func Name(user messages.Identity) string { return nameFor(user.Name, "user", user.UID) }
 
 func nameFor(name, kind string, id uint32) string {
-	if accountName.MatchString(name) && !strings.Contains(name, ":") {
+	if len(name) <= maxAccountName && accountName.MatchString(name) && !strings.Contains(name, ":") {
 		return name
 	}
 	return kind + strconv.FormatUint(uint64(id), 10)
@@ -120,7 +122,7 @@ func merge(image, own string) string {
 
 func accounts(file string) (lines [][]string) {
 	for line := range strings.SplitSeq(file, "\n") {
-		if accountLine.MatchString(line) {
+		if len(line) <= maxAccountLine && accountLine.MatchString(line) {
 			lines = append(lines, strings.Split(line, ":"))
 		}
 	}

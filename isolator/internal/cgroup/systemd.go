@@ -19,11 +19,7 @@ import (
 
 // systemd makes cgroups as transient slices. A slice's name spells out its
 // ancestors, joined by dashes.
-type systemd struct {
-	root, instance string
-	// hierarchy is the one in which systemd has a folder for every active unit.
-	hierarchy string
-}
+type systemd struct{ root, instance string }
 
 func (s systemd) parent(name string) string {
 	return strings.TrimSuffix(s.root+"-"+s.instance+"-"+strings.ReplaceAll(name, "/", "-"), "-") + ".slice"
@@ -46,28 +42,13 @@ func (s systemd) name(folder string) (string, bool) {
 	return name[strings.LastIndex(name, "-")+1:], ours && slice
 }
 
-// claim starts the slice, and those above it that are missing. It stays when it
-// is empty, and so does its filter.
+// claim starts the slice. It stays when it is empty, and so does its filter.
 func (s systemd) claim(ctx context.Context, name string) error {
-	for _, path := range []string{filepath.Dir(s.path("")), s.path("")} {
-		if _, err := os.Stat(filepath.Join(s.hierarchy, path)); err != nil {
-			if err := startSlice(ctx, filepath.Base(path), "berth tasks"); err != nil {
-				return err
-			}
-		}
-	}
-	return startSlice(ctx, s.parent(name), "berth task "+name)
-}
-
-func startSlice(ctx context.Context, unit, description string) error {
+	unit := s.parent(name)
 	properties := []sd.Property{
-		sd.PropDescription(description),
+		sd.PropDescription("berth task " + name),
 		// This keeps memory.events after the container's own cgroup is gone.
 		{Name: "MemoryAccounting", Value: dbus.MakeVariant(true)},
-		// By default a shutdown would stop the slice at once, and its containers with
-		// it. The daemon, still up, would take that for the tasks' own failure and
-		// start queued ones. This way Docker stops them, after the daemon is gone.
-		{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)},
 	}
 	err := runJob(ctx, func(ctx context.Context, conn *sd.Conn, result chan<- string) error {
 		_, err := conn.StartTransientUnitContext(ctx, unit, "replace", properties, result)
@@ -92,6 +73,17 @@ func (s systemd) release(ctx context.Context, name string) error {
 		return fmt.Errorf("stopping %s: %w", unit, err)
 	}
 	return nil
+}
+
+// ShuttingDown reports whether systemd says that the machine is going down.
+func ShuttingDown(ctx context.Context) (stopping bool) {
+	_ = runJob(ctx, func(ctx context.Context, conn *sd.Conn, result chan<- string) error {
+		state, err := conn.SystemStateContext(ctx)
+		stopping = err == nil && state.Value.Value() == "stopping"
+		result <- "done"
+		return err
+	})
+	return stopping
 }
 
 var unitPattern = regexp.MustCompile(`(?m)^(0:|\d+:name=systemd):.*\.(service|scope)$`)

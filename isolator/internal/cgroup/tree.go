@@ -72,11 +72,7 @@ func Open(root, instance, driver string) (*Tree, error) {
 		if strings.Contains(root, "-") {
 			return nil, fmt.Errorf("--cgroups-root %q has a dash, which systemd reads as a level of slices: use %q", root, strings.ReplaceAll(root, "-", "_"))
 		}
-		manager := systemd{root: root, instance: instance, hierarchy: mountPoint}
-		if !unified {
-			manager.hierarchy = filepath.Join(mountPoint, "systemd")
-		}
-		tree.manager = manager
+		tree.manager = systemd{root: root, instance: instance}
 	default:
 		return nil, fmt.Errorf("the engine's cgroup driver is %q, so tasks can't be isolated: run Docker as root, with the systemd or cgroupfs driver", driver)
 	}

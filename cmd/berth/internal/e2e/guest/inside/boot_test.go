@@ -111,10 +111,6 @@ func TestFirstBoot(t *testing.T) {
 		submit(t, "waiting", probe, 7)
 		await(t, "waiting", berthv1.TaskQueued)
 		writeCDISpec(t)
-		// Otherwise the shutdown kills tasks while the daemon is still up.
-		slices := strings.Fields(run(t, "find", "/sys/fs/cgroup", "-name", "berth*-*.slice", "-printf", "%f\n"))
-		conflicts := run(t, "systemctl", append([]string{"show", "--value", "--property=Conflicts", "berth.slice"}, slices...)...)
-		wantEqual(t, "what stops the tasks' slices", conflicts, "")
 	})
 }
 
