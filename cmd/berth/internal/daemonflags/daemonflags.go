@@ -5,6 +5,8 @@ package daemonflags
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"strings"
 	"time"
 
@@ -13,6 +15,9 @@ import (
 	"github.com/berth/berth/containerizer"
 	"github.com/berth/berth/messages/typed"
 )
+
+// defaultFile is where the package puts the configuration.
+const defaultFile = "/etc/berth/berth.yaml"
 
 // Flags are the daemon's settings on one command's flag set.
 type Flags struct {
@@ -30,7 +35,7 @@ func Add(set *pflag.FlagSet) *Flags {
 	s.StringVar(&c.SocketGroup, "socket-group", c.SocketGroup, "let the members of `GROUP` run tasks, as themselves (default: the engine socket's group)")
 	s.StringVar(&c.AdminGroup, "admin-group", c.AdminGroup, "let the members of `GROUP` do all that root may, as the engine socket's group can")
 	s.StringVar(&c.RolesFile, "roles", c.RolesFile, "share the node by the policy in the YAML `FILE`, which is reloaded when it changes")
-	s.StringVar(&c.HTTP, "http", c.HTTP, "serve the status page, /metrics and /healthz at `ADDR`, such as localhost:9400 (default: off)")
+	s.StringVar(&c.HTTP, "http", c.HTTP, "serve the status page, /metrics and /healthz at `ADDR`, such as 127.0.0.1:9450 (default: off)")
 	s.StringVar(&c.JaegerURL, "jaeger-url", c.JaegerURL, "link the status page's traces to the Jaeger at `URL`")
 	s.StringVar(&c.WorkDir, "work-dir", c.WorkDir, "keep the store, logs and sandboxes in `DIR`")
 	s.StringVar(&c.DockerHost, "docker-host", c.DockerHost, "the Docker engine's `URL` (default $DOCKER_HOST, or Docker's own socket)")
@@ -50,7 +55,7 @@ func Add(set *pflag.FlagSet) *Flags {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})
 	set.AddFlagSet(s)
-	set.StringVar(&f.file, "config", "", "read settings from the YAML `FILE`")
+	set.StringVar(&f.file, "config", "", "read settings from the YAML `FILE` (default "+defaultFile+", if it exists)")
 	return f
 }
 
@@ -71,6 +76,11 @@ func (d *duration) Set(text string) error {
 func (f *Flags) Config(lookupEnv func(string) (string, bool)) (containerizer.Config, error) {
 	if f.file == "" {
 		f.file, _ = lookupEnv("BERTH_CONFIG")
+	}
+	if f.file == "" {
+		if _, err := os.Lstat(defaultFile); !errors.Is(err, fs.ErrNotExist) {
+			f.file = defaultFile
+		}
 	}
 	chosen := map[string]setting{}
 	if f.file != "" {
