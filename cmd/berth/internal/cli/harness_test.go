@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -34,6 +35,8 @@ type fakeDaemon struct {
 	berthv1.UnimplementedBerthServiceHandler
 	socket string
 	server *http.Server
+	// followers counts the calls that have followed the log.
+	followers atomic.Int32
 
 	mu     sync.Mutex
 	task   *berthv1.Task
@@ -180,6 +183,12 @@ func (d *fakeDaemon) WatchTask(ctx context.Context, request *berthv1.WatchTaskRe
 
 func (d *fakeDaemon) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequest, stream *connect.ServerStream[berthv1.ReadLogsResponse]) error {
 	offset := request.GetOffset()
+	if _, output := d.state(); offset == 0 && request.Tail != nil {
+		offset = uint64(max(len(output)-int(request.GetTail()), 0)) // a chunk is a line
+	}
+	if request.GetFollow() {
+		d.followers.Add(1)
+	}
 	return poll(ctx, func() (bool, error) {
 		task, output := d.state()
 		for _, chunk := range output[offset:] {
