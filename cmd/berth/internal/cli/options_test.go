@@ -17,6 +17,7 @@ func TestBadOptionsGetTheirRemedy(t *testing.T) {
 		"run --pid host image":                "cannot honour Docker's --pid",
 		"run -h box image":                    "cannot honour Docker's --hostname",
 		"run --detach-keys ctrl-1 image":      "as in ctrl-p,ctrl-q",
+		"pull image":                          "--pull always",
 		"exec a":                              "needs a task and a command",
 		"exec -it a sh":                       "not a TTY",
 		"update a":                            "nothing to change",

@@ -76,6 +76,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"--mount dst=/a,Bind-Propagation=a": "the option bind-propagation",
 		"--mount /a:/b":                     "type=bind",
 		"--mount type=bind,src=~/a,dst=/a":  "$HOME",
+		"-v $PWD/data:/data":                "not expanded",
 		"--tmpfs scratch":                   "absolute path",
 		"-p 8000-8010:80":                   "range of host ports",
 		"-p 99999":                          "as in 8888:8888",

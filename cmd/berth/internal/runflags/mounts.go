@@ -44,7 +44,9 @@ func parseVolume(text string) (*berthv1.Mount, error) {
 func resolveSource(source string) (string, error) {
 	switch {
 	case strings.HasPrefix(source, "~"):
-		return "", errors.New("your shell did not expand the ~: write $HOME")
+		return "", errors.New("the ~ was not expanded: write the whole path, or $HOME in a shell")
+	case strings.HasPrefix(source, "$"):
+		return "", errors.New("variables are not expanded here: write ./data, or the whole path")
 	case strings.HasPrefix(source, "."), strings.Contains(source, "/"):
 		return filepath.Abs(source)
 	}

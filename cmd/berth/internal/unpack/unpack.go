@@ -32,6 +32,9 @@ func To(destination, source string, archive io.Reader, skipped func(name string)
 		return err
 	}
 	root, err := os.OpenRoot(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return noFolder(folder)
+	}
 	if err != nil {
 		return err
 	}
@@ -59,6 +62,10 @@ func To(destination, source string, archive io.Reader, skipped func(name string)
 	return outer.finish()
 }
 
+func noFolder(name string) error {
+	return fmt.Errorf("there is no folder %s to copy into: make it first", name)
+}
+
 // place says in which folder the copy goes, and under what name. The name never
 // comes from the archive.
 func place(destination, source string, isDir bool) (folder, name string, err error) {
@@ -66,7 +73,7 @@ func place(destination, source string, isDir bool) (folder, name string, err err
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if !isDir && strings.HasSuffix(destination, "/") {
-			return "", "", fmt.Errorf("there is no folder %s to copy the file into: make it first", destination)
+			return "", "", noFolder(destination)
 		}
 		destination = filepath.Clean(destination)
 	case err != nil:

@@ -87,7 +87,7 @@ func TestNamesFollowDockersRules(t *testing.T) {
 		{"/a/d/.", "d/ d/f=x", "new", "new/ new/f=x", ""},
 		{"/", "/ /f=x", "dir", "dir/f=x", ""},
 		{"/a/f", "f=x", "new/", "", "no folder new/"},
-		{"/a/d", "d/", "no/new", "", "no such file"},
+		{"/a/d", "d/", "no/new", "", "make it first"},
 		{"/a/d", "d/", "file", "", "onto the file"},
 		{"/a/dir", "dir=x", ".", "", "onto the folder"},
 		{"/a/trap", "trap/ trap/f=x", "dir", "", "which is not one"},
