@@ -24,7 +24,7 @@ func (r *Runtime) CopyOut(ctx context.Context, attempt messages.AttemptID, path 
 	}
 	err = r.engine.CopyOut(ctx, container.ID, path, to)
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the task has no file %.300q: %w", path, fs.ErrNotExist)
+		return fmt.Errorf("%.300q in the task: %w", path, fs.ErrNotExist)
 	}
 	return err
 }

@@ -34,6 +34,11 @@ If any task has a mistake, none is submitted.`,
 		if err != nil {
 			return err
 		}
+		for _, task := range tasks {
+			if task.Caution != "" {
+				a.status.Notice(task.Caution)
+			}
+		}
 		specs, err := checkTasks(ctx, daemon, tasks)
 		switch {
 		case *dryRun && errors.Is(err, client.ErrNoDaemon):
@@ -80,7 +85,7 @@ func checkTasks(ctx context.Context, daemon *client.Client, tasks []jobfile.Task
 		if errors.Is(err, client.ErrNoDaemon) {
 			return specs, err
 		} else if err != nil {
-			return specs, fmt.Errorf("%s: %w", task.Position, err)
+			return specs, task.Place(err.Error())
 		}
 		specs[i] = checked.GetSpec()
 		specs[i].After, names = task.Spec.GetAfter(), append(names, task.Spec.GetName())
@@ -92,7 +97,7 @@ func (a *app) launchAll(ctx context.Context, daemon *client.Client, tasks []jobf
 	for i, task := range tasks {
 		launched, err := daemon.Launch(ctx, task.Spec)
 		if err != nil {
-			return fmt.Errorf("%s: %w (the %d tasks before it were submitted, and no others)", task.Position, err, i)
+			return fmt.Errorf("%w (the %d tasks before it were submitted, and no others)", task.Place(err.Error()), i)
 		}
 		if err := a.print(launched.GetId() + "\n"); err != nil {
 			return err

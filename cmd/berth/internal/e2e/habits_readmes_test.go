@@ -62,7 +62,7 @@ func (y *typist) finalScreen(p *process, text string) (screen string) {
 	return screen
 }
 
-// serve runs a line that stays in the foreground, until a signal that the client passes on.
+// serve runs a line that stays in the foreground, and then detaches from it.
 func (y *typist) serve(line string, port uint32) string {
 	p := y.start(line)
 	p.awaitStdout("ready")

@@ -30,7 +30,7 @@ func TestAJobFileIsSubmittedWholeOrNotAtAll(t *testing.T) {
 	}
 
 	save("3")
-	n.berth("submit", path).wantRefusal(1, "job.yaml:8", "Requested 3 gpus but only 2 available")
+	n.berth("submit", path).wantRefusal(1, "job.yaml:11", "Requested 3 gpus but only 2 available")
 	save(`"2"`)
 	var understood []struct {
 		Role  string

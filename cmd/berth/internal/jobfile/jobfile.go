@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -26,8 +25,11 @@ const (
 // A Task is one of a file's tasks.
 type Task struct {
 	Spec *berthv1.TaskSpec
-	// Position is "file:line".
-	Position string
+	// Caution says where the task may not be what was meant, if anywhere.
+	Caution string
+
+	node   typed.Node
+	fields []typed.Node
 }
 
 // Parse reads one task, a list of tasks, or several documents of either. Paths
@@ -43,34 +45,40 @@ func Parse(name, text string, lookupEnv func(string) (string, bool)) ([]Task, er
 			if len(tasks) == maxTasks {
 				return nil, node.Errorf("a file can have %d tasks; for a sweep use array", maxTasks)
 			}
-			spec, err := readTask(node, lookupEnv)
-			if err == nil {
-				err = checkAgainst(tasks, node, spec)
-			}
-			if err != nil {
+			task := Task{node: node}
+			if err := task.read(lookupEnv); err != nil {
 				return nil, err
 			}
-			tasks = append(tasks, Task{spec, node.Position()})
+			tasks = append(tasks, task)
 		}
 	}
 	if len(tasks) == 0 {
 		return nil, fmt.Errorf("%s has no task; the least is one line, such as \"image: busybox\"", name)
 	}
+	for i := range tasks {
+		if err := checkAmong(tasks, i); err != nil {
+			return nil, err
+		}
+	}
 	return tasks, nil
 }
 
-func readTask(node typed.Node, lookupEnv func(string) (string, bool)) (*berthv1.TaskSpec, error) {
+func (t *Task) read(lookupEnv func(string) (string, bool)) (err error) {
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags := runflags.Add(set)
-	fields, err := node.Fields(keys(set)...)
-	if err != nil {
-		return nil, err
+	for _, field := range t.node.Children {
+		if key := otherNames[field.Key]; t.node.Kind == typed.Map && cmp.Or(key, plurals[field.Key]) != "" {
+			return field.Errorf("there is no setting %q: did you mean %q?", field.Key, cmp.Or(key, plurals[field.Key]))
+		}
+	}
+	if t.fields, err = t.node.Fields(keys(set)...); err != nil {
+		return err
 	}
 	var (
 		image   string
 		command []string
 	)
-	for _, field := range fields {
+	for _, field := range t.fields {
 		switch field.Key {
 		case "image":
 			image, err = field.Scalar()
@@ -80,17 +88,19 @@ func readTask(node typed.Node, lookupEnv func(string) (string, bool)) (*berthv1.
 			err = setFlag(set, field, lookupEnv)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if image == "" {
-		return nil, node.Errorf("the task has no image; add one, such as \"image: busybox\"")
+		return t.node.Errorf("the task has no image; add one, such as \"image: busybox\"")
 	}
-	spec, err := flags.Spec(image, command, lookupEnv)
-	if err != nil {
-		return nil, place(err, node, fields)
+	if t.Spec, err = flags.Spec(image, command, lookupEnv); err != nil {
+		return t.Place(err.Error())
 	}
-	return spec, nil
+	if caution := flags.Caution(); caution != "" {
+		t.Caution = t.Place(caution).Error()
+	}
+	return nil
 }
 
 // readCommand gives a single value to the shell, as a Dockerfile does.
@@ -108,12 +118,12 @@ func readCommand(field typed.Node) (command []string, err error) {
 	return command, nil
 }
 
+var homePattern = regexp.MustCompile(`(^|\b(?:src|source)=)~/`)
+
 func setFlag(set *pflag.FlagSet, field typed.Node, lookupEnv func(string) (string, bool)) error {
 	flag := set.Lookup(flagOf(field.Key))
 	values := []typed.Node{field}
 	switch {
-	case field.Kind == typed.Null:
-		return nil
 	case field.Kind == typed.Map && takesMap(field.Key):
 		values = field.Children
 	case repeats(flag):
@@ -133,9 +143,9 @@ func setFlag(set *pflag.FlagSet, field typed.Node, lookupEnv func(string) (strin
 			var on bool
 			on, err = typed.Value(value, typed.Bool)
 			text = strconv.FormatBool(on)
-		case strings.HasPrefix(text, "~/") && (flag.Name == "volume" || flag.Name == "env-file"):
-			if home, set := lookupEnv("HOME"); set {
-				text = home + text[1:] // No shell has done it.
+		case flag.Name == "volume" || flag.Name == "mount" || flag.Name == "env-file":
+			if home, set := lookupEnv("HOME"); set { // No shell has done it.
+				text = homePattern.ReplaceAllString(text, "${1}"+strings.ReplaceAll(home, "$", "$$")+"/")
 			}
 		}
 		if err != nil {
@@ -143,42 +153,6 @@ func setFlag(set *pflag.FlagSet, field typed.Node, lookupEnv func(string) (strin
 		}
 		if set.Set(flag.Name, text) != nil {
 			return value.Errorf("%s can't be %q; give %s", field.Key, text, wanted(flag))
-		}
-	}
-	return nil
-}
-
-var flagPattern = regexp.MustCompile(`--[a-z-]+`)
-
-// place words an error about a flag as one about a key, at the line of the first that it names.
-func place(err error, task typed.Node, fields []typed.Node) error {
-	var culprit *typed.Node
-	text := flagPattern.ReplaceAllStringFunc(err.Error(), func(flag string) string {
-		key := keyOf(flag[2:])
-		if i := slices.IndexFunc(fields, func(field typed.Node) bool { return field.Key == key }); i >= 0 && culprit == nil {
-			culprit = &fields[i]
-		}
-		return key
-	})
-	at := *cmp.Or(culprit, &task)
-	for _, item := range at.Children {
-		if culprit != nil && item.Text != "" && strings.Contains(text, strconv.Quote(item.Text)) {
-			at = item
-		}
-	}
-	return at.Errorf("%s", text)
-}
-
-// checkAgainst finds the clashes that the daemon would find only once the earlier task was submitted.
-func checkAgainst(earlier []Task, node typed.Node, spec *berthv1.TaskSpec) error {
-	for _, other := range earlier {
-		if name := spec.GetName(); name != "" && name == other.Spec.GetName() {
-			return node.Errorf("the name %q is also that of the task at %s; change one", name, other.Position)
-		}
-		for _, port := range spec.GetPorts() {
-			if slices.ContainsFunc(other.Spec.GetPorts(), port.Clashes) {
-				return node.Errorf("port %d is also published by the task at %s; change one", port.GetHostPort(), other.Position)
-			}
 		}
 	}
 	return nil

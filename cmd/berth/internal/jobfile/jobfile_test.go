@@ -61,7 +61,7 @@ func TestListsAndDocumentsGiveTheirTasksInOrder(t *testing.T) {
 	if err != nil || len(tasks) != 3 {
 		t.Fatalf("got %v, %v", tasks, err)
 	}
-	if second := tasks[1]; second.Position != "job:2" || second.Spec.GetImage() != "b" || strings.Join(second.Spec.GetCommand(), "|") != "/bin/sh|-c|echo $X" {
+	if second := tasks[1]; second.node.Position() != "job:2" || second.Spec.GetImage() != "b" || strings.Join(second.Spec.GetCommand(), "|") != "/bin/sh|-c|echo $X" {
 		t.Errorf("the second is %v", second)
 	}
 }
@@ -77,7 +77,12 @@ var mistakes = map[string]string{
 	"image: a\nenv:\n  A: {b: c}":                                `^job:3: `,
 	"gpus: 1":                                                    `^job:1: the task has no image`,
 	"- {image: a, name: n}\n- {image: b, name: n}":               `^job:2: .*also that of the task at job:1`,
-	"- {image: a, ports: '80:80'}\n- {image: b, ports: '80:81'}": `^job:2: port 80`,
+	"- {image: a, ports: '80:80'}\n- {image: b, ports: '80:81'}": `^job:2: ports has 80`,
+	"image: a\ngpus:":                                            `^job:2: `,
+	"image: a\ncmd: x":                                           `^job:2: .*did you mean "command"`,
+	"image: a\nvolumes: ./my--data:rel":                          `^job:2: invalid volumes "./my--data:rel"`,
+	"- {image: a, after: b}\n- {image: a, name: b}":              `^job:1: after names "b", at job:2`,
+	"- {image: a, name: b}\n- {image: a, parent: b}":             `^job:2: .*submit that one first`,
 	"# nothing":                                                  `^job has no task`,
 }
 

@@ -12,6 +12,12 @@ var plurals = map[string]string{
 	"volume": "volumes", "mount": "mounts", "publish": "ports", "label": "labels", "device": "devices", "ulimit": "ulimits",
 }
 
+// otherNames are what Docker and Compose call some keys.
+var otherNames = map[string]string{
+	"cmd": "command", "args": "command", "environment": "env", "net": "network", "network_mode": "network",
+	"working_dir": "workdir", "container_name": "name", "mem_limit": "memory", "depends_on": "after",
+}
+
 func keyOf(flag string) string { return cmp.Or(plurals[flag], flag) }
 
 func flagOf(key string) string {

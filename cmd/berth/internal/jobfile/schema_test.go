@@ -40,9 +40,9 @@ func schema() object {
 		case repeats(flag):
 			properties[key] = list(usage)
 		case flag.Value.Type() == "bool":
-			properties[key] = object{"description": usage, "type": []string{"boolean", "string", "null"}}
+			properties[key] = object{"description": usage, "type": []string{"boolean", "string"}}
 		default:
-			properties[key] = object{"description": usage, "type": []string{"string", "number", "null"}}
+			properties[key] = object{"description": usage, "type": []string{"string", "number"}}
 		}
 	}
 	task := object{"$ref": "#/definitions/task"}
