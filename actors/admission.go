@@ -74,14 +74,19 @@ func (n *Node) admit(ctx context.Context, c *crew, caller messages.Identity, req
 		return record, err
 	}
 	record.Role, record.Facts.TimeLimit = spec.GetRole(), spec.GetTimeLimit().AsDuration()
-	if record.Facts.After, err = n.dependencies(spec.GetAfter()); err != nil {
+	if record.Facts.After, err = n.dependencies(ctx, spec.GetAfter()); err != nil {
 		return record, err
 	}
 	// Asked before the ports, which a task that is being run twice also has.
 	if err := n.store.Conflict(record); err != nil {
 		return record, err
 	}
-	if err := c.Allocator.Admit(ctx, container.Claim(record)); err != nil {
+	if err := c.supervisor.Vet(ctx, record); err != nil {
+		return record, err
+	}
+	claim := container.Claim(record)
+	claim.Due = time.Now() // Its place will be at the back.
+	if err := c.Allocator.Admit(ctx, claim); err != nil {
 		return record, NoRoom.wrap(err)
 	}
 	return record, n.checkWorld(ctx, caller, spec)
@@ -126,14 +131,15 @@ func (n *Node) nest(ctx context.Context, caller messages.Identity, record *store
 	return nil
 }
 
-// dependencies pins the tasks of --after by id. A name may go to another task later.
-func (n *Node) dependencies(references []string) (ids []messages.TaskID, err error) {
+// dependencies pins, by id, the tasks of --after that have yet to succeed. A name
+// may go to another task later.
+func (n *Node) dependencies(ctx context.Context, references []string) (ids []messages.TaskID, err error) {
 	for _, reference := range references {
-		id, err := n.resolve(reference)
+		_, snapshot, err := n.find(ctx, reference)
 		if err != nil {
 			return nil, fmt.Errorf("--after: %w", err)
 		}
-		if !slices.Contains(ids, id) {
+		if id := snapshot.Record.ID; snapshot.State.Status() != berthv1.TaskFinished && !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}
 	}

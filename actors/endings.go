@@ -31,6 +31,9 @@ func (n *Node) Stop(ctx context.Context, caller messages.Identity, reference str
 	if grace == nil {
 		grace = new(container.Grace(snapshot.Record))
 	}
+	if !caller.Admin {
+		grace = new(min(*grace, container.MaxImposedGrace)) // The idle policy does not follow a task that is stopping.
+	}
 	if snapshot, err = c.stop(ctx, snapshot, *grace); err != nil {
 		return nil, err
 	}

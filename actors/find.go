@@ -62,9 +62,26 @@ func (n *Node) findOwn(ctx context.Context, caller messages.Identity, reference,
 	return c, snapshot, err
 }
 
-// findRunning is findOwn for what needs the task's container to be running.
-func (n *Node) findRunning(ctx context.Context, caller messages.Identity, reference, verb string) (*crew, store.Record, error) {
+// findInside is findContainer for what acts with the task's own rights.
+func (n *Node) findInside(ctx context.Context, caller messages.Identity, reference, verb string) (*crew, *supervisor.Snapshot, error) {
 	c, snapshot, err := n.findContainer(ctx, caller, reference, verb)
+	if err == nil {
+		err = checkStillAdmin(caller, snapshot.Record, verb)
+	}
+	return c, snapshot, err
+}
+
+// checkStillAdmin keeps a former admin from the rights that their old tasks have.
+func checkStillAdmin(caller messages.Identity, record store.Record, verb string) error {
+	if caller.Admin || record.Confined != nil {
+		return nil
+	}
+	return Forbidden.wrap(fmt.Errorf("permission denied: task %s has an admin's rights, so only an admin can %s it; you can still stop it", record.ID, verb))
+}
+
+// findRunning is findInside for what needs the task's container to be running.
+func (n *Node) findRunning(ctx context.Context, caller messages.Identity, reference, verb string) (*crew, store.Record, error) {
+	c, snapshot, err := n.findInside(ctx, caller, reference, verb)
 	if err != nil {
 		return nil, store.Record{}, err
 	}

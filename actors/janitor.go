@@ -3,11 +3,14 @@ package actors
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/actors/internal/store"
 )
 
 const (
@@ -59,18 +62,29 @@ func (n *Node) collect(ctx context.Context, c *crew, now time.Time) error {
 	}
 	var removals errgroup.Group
 	removals.SetLimit(parallelism)
-	for i, ending := range endings {
+	// An array counts as one, so that a sweep doesn't push out everyone's results.
+	counted := len(slices.DeleteFunc(slices.Clone(endings), func(e store.Ending) bool { return e.OfArray }))
+	roomy := !n.diskIsTight()
+	for _, ending := range endings {
+		surplus := !ending.OfArray && counted > n.config.KeepCount
+		if !ending.OfArray {
+			counted--
+		}
 		age := now.Sub(ending.At)
 		if age < minKeep {
 			break
 		}
-		if age >= n.config.KeepFor || len(endings)-i > n.config.KeepCount {
+		if age >= n.config.KeepFor || surplus {
 			removals.Go(func() error { return c.supervisor.Discard(ctx, ending.Task) })
 			continue
 		}
 		// One at a time, so that no more go than the disk needs.
+		if roomy {
+			continue
+		}
 		if err = removals.Wait(); !n.diskIsTight() {
-			break
+			roomy = true
+			continue
 		}
 		c.Log.Warn("collecting an ended task early, since the disk is nearly full", "task", ending.Task)
 		removals.Go(func() error { return c.supervisor.Discard(ctx, ending.Task) })

@@ -17,7 +17,7 @@ const engineTimeout = 30 * time.Second
 
 // destroyOrphans destroys this instance's containers and cgroups that no task
 // owns. It fails only if an orphan might still hold a GPU.
-func (n *Node) destroyOrphans(ctx context.Context, c *crew, owned func(context.Context, messages.AttemptID) (bool, error)) error {
+func (n *Node) destroyOrphans(ctx context.Context, c *crew, owner func(context.Context, messages.AttemptID) (store.Record, bool, error)) error {
 	listing, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	cgroups, err := n.isolator.Attempts(listing)
@@ -39,10 +39,21 @@ func (n *Node) destroyOrphans(ctx context.Context, c *crew, owned func(context.C
 		}
 		seen[attempt] = true
 		work.Go(func() error {
-			if known, err := owned(ctx, attempt); known || err != nil {
+			record, known, err := owner(ctx, attempt)
+			switch {
+			case err != nil:
 				return err
+			case !known:
+				return n.destroyOrphan(ctx, c, attempt)
+			case record.Facts.Attempt.Released:
+				// A start that hung in the engine may have landed since, with no GPUs.
+				draining, cancel := context.WithTimeout(ctx, engineTimeout)
+				defer cancel()
+				if err := c.Isolation.Drain(draining, attempt); err != nil && ctx.Err() == nil {
+					c.Log.Warn("could not kill what is left of an ended task", "task", attempt.Task, "error", err)
+				}
 			}
-			return n.destroyOrphan(ctx, c, attempt)
+			return nil
 		})
 	}
 	return work.Wait()
@@ -53,7 +64,7 @@ func (n *Node) destroyOrphan(ctx context.Context, c *crew, attempt messages.Atte
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	if err := errors.Join(n.executor.Fence(ctx, attempt), c.Isolation.Revoke(ctx, attempt), c.Isolation.Drain(ctx, attempt)); err != nil {
-		return fmt.Errorf("destroy the orphan %s, which may hold GPUs: %w", attempt, err)
+		return fmt.Errorf("destroy the orphan %s, which may hold GPUs: %w; a process that won't die is often stuck in the driver, and needs a GPU reset or a reboot", attempt, err)
 	}
 	err := n.executor.RemoveContainer(ctx, attempt)
 	if err == nil {
@@ -67,21 +78,21 @@ func (n *Node) destroyOrphan(ctx context.Context, c *crew, attempt messages.Atte
 
 // launched is the test of ownership while no task has an actor. What was made
 // for a launch that never reached its record is rolled back with the orphans.
-func (n *Node) launched(_ context.Context, attempt messages.AttemptID) (bool, error) {
+func (n *Node) launched(_ context.Context, attempt messages.AttemptID) (store.Record, bool, error) {
 	record, err := n.store.Get(attempt.Task)
 	if errors.Is(err, store.ErrNotFound) {
-		return false, nil
+		return record, false, nil
 	}
-	return err == nil && owns(record, attempt) && record.Facts.Attempt.Launched, err
+	return record, err == nil && owns(record, attempt) && record.Facts.Attempt.Launched, err
 }
 
 // current is the test of ownership while tasks are being launched.
-func (n *Node) current(ctx context.Context, attempt messages.AttemptID) (bool, error) {
+func (n *Node) current(ctx context.Context, attempt messages.AttemptID) (store.Record, bool, error) {
 	record, err := n.crew.Load().supervisor.Record(ctx, attempt.Task)
 	if errors.Is(err, store.ErrNotFound) {
-		return false, nil
+		return record, false, nil
 	}
-	return err == nil && owns(record, attempt), err
+	return record, err == nil && owns(record, attempt), err
 }
 
 func owns(record store.Record, attempt messages.AttemptID) bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -35,12 +36,34 @@ func survey(ctx context.Context, c *crew, caller messages.Identity, tasks ...*su
 	case queued:
 		around.waits, err = c.Allocator.Explain(ctx)
 	}
+	if err == nil && slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return s.State.Phase == lifecycle.Sweeping }) {
+		around.waits, err = withArrays(ctx, c, around.waits, tasks)
+	}
 	if err == nil && slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return len(s.State.Attempt.GPUs) > 0 }) {
 		all, err := c.Allocator.Survey(ctx)
 		around.gpus = all.GPUs
 		return around, err
 	}
 	return around, err
+}
+
+// withArrays gives each array the wait of its first queued task.
+func withArrays(ctx context.Context, c *crew, waits map[messages.AttemptID]schedule.Wait, tasks []*supervisor.Snapshot) (map[messages.AttemptID]schedule.Wait, error) {
+	all := map[messages.AttemptID]schedule.Wait{}
+	maps.Copy(all, waits)
+	for _, array := range tasks {
+		if array.State.Phase != lifecycle.Sweeping {
+			continue
+		}
+		first, err := c.supervisor.FirstQueued(ctx, array.Record.ID)
+		if err == nil && first != nil {
+			all[array.Record.AttemptID()], err = c.Allocator.ExplainOne(ctx, first.Record.AttemptID())
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
 }
 
 func (n *Node) describe(ctx context.Context, c *crew, caller messages.Identity, snapshot *supervisor.Snapshot) (*berthv1.Task, error) {
@@ -84,7 +107,10 @@ func (n *Node) present(snapshot *supervisor.Snapshot, around surroundings) *bert
 		task.Health, task.Ports = attempt.Progress.Health, presentPorts(attempt.Progress.Ports)
 	}
 	if !mayTouch(around.caller, record) {
-		redact(task)
+		said := task.GetReason()
+		if redact(task); state.Phase == lifecycle.Awaiting || state.Phase == lifecycle.Sweeping && state.Waiting == "" {
+			task.Reason = said // These words are all berth's own.
+		}
 	}
 	return task
 }
@@ -149,7 +175,7 @@ func reason(state lifecycle.State, wait schedule.Wait) string {
 	case state.Phase == lifecycle.Awaiting:
 		return fmt.Sprintf("waiting for %s to succeed", strings.Trim(fmt.Sprint(state.After), "[]"))
 	case state.Phase == lifecycle.Sweeping:
-		return join(fmt.Sprintf("%s, %d running", state.Tally, state.Tally.Running), state.Waiting)
+		return join(fmt.Sprintf("%s, %d running", state.Tally, state.Tally.Running), join(queued, state.Waiting))
 	case state.Ending() != nil:
 		return join(state.Ending().Cause, join(state.Waiting, fault))
 	default:

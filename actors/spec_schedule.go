@@ -54,6 +54,8 @@ func checkArray(spec *berthv1.TaskSpec) error {
 		return fmt.Errorf("the array has %d indexes, and the limit is %d; split it, or give each index more work", last-first+1, maxArrayIndexes)
 	case array.GetLimit() < 0:
 		return errors.New("the array's limit of tasks at once is negative; give 1 or more")
+	case spec.GetRestart().GetMode() == berthv1.RestartAlways || spec.GetRestart().GetMode() == berthv1.RestartUnlessStopped:
+		return errors.New("an array's tasks could never finish under that restart policy; use on-failure")
 	case spec.GetNoWait():
 		return errors.New("an array's tasks wait their turn; drop --no-wait")
 	case spec.GetTty() || spec.GetStdin():

@@ -50,7 +50,7 @@ func (n *Node) Logs(ctx context.Context, caller messages.Identity, request *bert
 
 // Input waits for a task to run, then passes it what next gives, until that is io.EOF.
 func (n *Node) Input(ctx context.Context, caller messages.Identity, reference string, next func() (*berthv1.Input, error)) error {
-	c, snapshot, err := n.findContainer(ctx, caller, reference, "attach to")
+	c, snapshot, err := n.findInside(ctx, caller, reference, "attach to")
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (n *Node) Exec(ctx context.Context, caller messages.Identity, first *berthv
 
 // CopyOut writes a file or folder of a task's container to a tar archive.
 func (n *Node) CopyOut(ctx context.Context, caller messages.Identity, reference, path string, archive io.Writer) error {
-	_, snapshot, err := n.findContainer(ctx, caller, reference, "copy files from")
+	_, snapshot, err := n.findInside(ctx, caller, reference, "copy files from")
 	if err != nil {
 		return err
 	}

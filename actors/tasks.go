@@ -93,7 +93,7 @@ func (n *Node) Watch(ctx context.Context, caller messages.Identity, reference st
 			break
 		}
 		var refresh <-chan time.Time
-		if snapshot.State.Phase == lifecycle.Allocating {
+		if phase := snapshot.State.Phase; phase == lifecycle.Allocating || phase == lifecycle.Sweeping {
 			refresh = time.After(queueRefresh)
 		}
 		snapshot, err = c.supervisor.Next(ctx, snapshot, refresh)

@@ -60,8 +60,6 @@ func newSize(record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle
 	)
 	switch {
 	case err != nil:
-	case request.Cpus != nil && request.GetCpus() == 0, request.MemoryBytes != nil && request.GetMemoryBytes() == 0:
-		err = errors.New("the engine can change a running task's limit, but can't take it away; give a large one")
 	case request.Gpus == nil:
 	case len(record.Ancestors) > 0:
 		err = fmt.Errorf("a nested task has no GPUs of its own; update %s, which it is nested in", record.Ancestors[0].Task)
@@ -95,8 +93,25 @@ func (n *Node) Retry(ctx context.Context, caller messages.Identity, reference st
 	if snapshot.State.Tally == nil {
 		return nil, Invalid.wrap(fmt.Errorf("task %s is not an array; run it again, or give it a --restart policy", reference))
 	}
+	// The policy may have changed since the array was admitted.
+	if err := cmp.Or(checkStillAdmin(caller, snapshot.Record, "retry"), n.readmit(caller, snapshot.Record)); err != nil {
+		return nil, err
+	}
 	if err := c.supervisor.Request(ctx, snapshot.Record, lifecycle.Retry{At: time.Now()}); err != nil {
 		return nil, NotNow.wrap(err)
 	}
 	return n.Task(ctx, caller, string(snapshot.Record.ID))
+}
+
+func (n *Node) readmit(caller messages.Identity, record store.Record) error {
+	spec := record.Current()
+	if caller.UID == record.UID {
+		if err := n.governance.admit(caller, spec); err != nil {
+			return err
+		}
+	}
+	if spec.GetTimeLimit().AsDuration() != record.Facts.TimeLimit {
+		return Forbidden.wrap(fmt.Errorf("role %s now needs a time limit, which the array lacks; submit it again", record.Role))
+	}
+	return nil
 }

@@ -147,7 +147,7 @@ func (c *container) setAlarm(self kit.Self) {
 	if c.cancelAlarm != nil {
 		c.cancelAlarm()
 	}
-	deadline, grace := c.state.Deadline(), Grace(c.record)
+	deadline, grace := c.state.Deadline(), min(Grace(c.record), MaxImposedGrace)
 	if deadline.IsZero() {
 		return
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/gpu"
@@ -63,6 +64,9 @@ func (s *step) ancestor(ctx context.Context, id messages.AttemptID) (lifecycle.A
 
 func (s *step) inheritedGPUs(ctx context.Context) ([]gpu.GPU, error) {
 	root, err := s.ancestor(ctx, s.record.Ancestors[0])
+	for ; err == nil && root.Resize != nil; root, err = s.ancestor(ctx, s.record.Ancestors[0]) {
+		kit.Sleep(ctx, firstRetryPause) // Its GPUs are about to change.
+	}
 	if err != nil {
 		return nil, err
 	}

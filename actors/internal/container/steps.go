@@ -95,6 +95,13 @@ func (s *step) report(report lifecycle.Report) {
 }
 
 func (s *step) pull(ctx context.Context) (err error) {
+	// A dependency may succeed, and be removed, before a long pull ends.
+	var following sync.WaitGroup
+	defer following.Wait()
+	early, cancel := context.WithCancel(ctx)
+	defer cancel()
+	following.Go(func() { _ = s.await(early) }) // The next step hears of a failure.
+
 	spec := s.record.Spec
 	request := executor.PullRequest{Image: spec.GetImage(), Policy: spec.GetPull(), Auth: s.record.RegistryAuth, Owner: s.record.Confined}
 	s.answer.Image, err = s.Executor.Pull(ctx, request, func(line string) {

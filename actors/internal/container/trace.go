@@ -47,7 +47,7 @@ func (c *container) trace(before lifecycle.State, now time.Time) {
 		c.end(journal.Launch, now, "")
 	}
 
-	if phase >= lifecycle.Fencing && phase < lifecycle.Concluding {
+	if phase > lifecycle.Running && phase < lifecycle.Concluding {
 		c.begin(journal.Destroy, now)
 	}
 	if name := stepSpans[phase]; name != "" {
@@ -61,7 +61,7 @@ func (c *container) trace(before lifecycle.State, now time.Time) {
 
 func (c *container) stepError(before lifecycle.State, name string) string {
 	switch {
-	case name != stepSpans[before.Phase] || name == journal.Deallocate || c.state.Phase != lifecycle.Fencing:
+	case name != stepSpans[before.Phase] || c.state.Phase <= lifecycle.Running || before.Phase > lifecycle.Running:
 		return ""
 	case c.state.Attempt.Failure != "":
 		return c.state.Attempt.Failure
@@ -111,7 +111,7 @@ func (c *container) attributes(span string) map[string]string {
 		set("berth.gpu.uuids", strings.Join(attempt.UUIDs(), ","))
 	case journal.Pull:
 		set("container.image.name", c.record.Spec.GetImage())
-		set("container.image.id", attempt.Image.ID)
+		set(journal.ImageIDAttribute, attempt.Image.ID)
 	case journal.ForkExecutor:
 		set("berth.executor.pid", strconv.Itoa(attempt.Progress.ExecutorPID))
 	case journal.DockerCreate, journal.DockerStart:
@@ -134,7 +134,7 @@ func (c *container) attributes(span string) map[string]string {
 // the other actors, and with its calls to the engine.
 func (s *step) traced(ctx context.Context, phase lifecycle.Phase) context.Context {
 	span := stepSpans[phase]
-	if span == "" && phase >= lifecycle.Fencing {
+	if span == "" && phase > lifecycle.Running {
 		span = journal.Destroy
 	} else if span == "" {
 		span = journal.Launch

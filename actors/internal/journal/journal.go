@@ -30,8 +30,12 @@ const (
 	Deallocate   = "deallocate"
 )
 
-// ReasonAttribute holds why a task ended.
-const ReasonAttribute = "berth.task.reason"
+// These attributes are not for strangers. Whoever knows an image's id can have
+// the engine give them that image.
+const (
+	ReasonAttribute  = "berth.task.reason"
+	ImageIDAttribute = "container.image.id"
+)
 
 // keptAttempts is how many of the latest attempts keep their spans, beside the first.
 const keptAttempts = 3
@@ -96,6 +100,7 @@ func (s Span) Public() Span {
 	}
 	s.Attributes = maps.Clone(s.Attributes)
 	delete(s.Attributes, ReasonAttribute)
+	delete(s.Attributes, ImageIDAttribute)
 	return s
 }
 

@@ -51,7 +51,9 @@ func (f Facts) outcome(now time.Time) *Outcome {
 	// As with Docker, a restart policy begins with the first successful start.
 	stillborn := outcome.State == berthv1.TaskFailed && f.Attempt.Number == 1 && !f.Attempt.Ran() && !f.Attempt.Rebooted
 	outcome.Discard = stillborn || f.Policy.AutoRemove
-	if !stillborn && f.Stop == nil && f.restartsAfter(outcome.State) {
+	// A time limit that the task did not live to see rules out nothing.
+	stopped := f.Stop != nil && (!f.Stop.Fails || f.Attempt.endedBy(f.Stop))
+	if !stillborn && !stopped && f.restartsAfter(outcome.State) {
 		outcome.Restart, outcome.Pause = true, f.Attempt.nextPause(now)
 	}
 	return outcome
@@ -67,13 +69,15 @@ func (f Facts) verdict() (state string, code int, reason string) {
 	case f.Attempt.endedBy(f.Attempt.Eviction):
 		return f.stopped(f.Attempt.Eviction)
 	case f.Attempt.endedByReboot():
-		code = codeLost
-		if exit != nil && f.Attempt.Ran() {
+		if code = codeLost; !f.Attempt.Ran() {
+			return berthv1.TaskFailed, code, "the machine rebooted while the task was being launched"
+		}
+		if exit != nil {
 			code = cmp.Or(exit.Code, codeLost)
 		}
 		return berthv1.TaskFailed, code, "the machine rebooted while the task was running"
 	case exit.OutOfMemory:
-		return berthv1.TaskFailed, exit.Code, "out of memory: the kernel killed the task; give it a larger --memory"
+		return berthv1.TaskFailed, exit.Code, "out of memory: the kernel killed the task; give it a larger --memory, or have it use less"
 	case !f.Attempt.Ran():
 		return berthv1.TaskFailed, cmp.Or(exit.Code, codeLaunchFailed), cmp.Or(exit.Cause, "the container never started")
 	case exit.Code == 0:

@@ -27,6 +27,7 @@ const (
 	Sweeping // an array's Running: submit its tasks and follow them
 	Running  // follow the executor until the container exits
 
+	Evicting       // record an eviction, which nobody would ask for again after a crash
 	Fencing        // see that nothing more can start
 	EndingChildren // stop the tasks nested in this one, or an array's
 	Stopping       // send the stop signal, and wait out the grace period
@@ -47,7 +48,7 @@ const (
 var phaseNames = [...]string{
 	"admitting", "backing-off", "pulling", "awaiting", "allocating", "isolating", "preparing-logs", "forking",
 	"at-gate", "starting", "reserving", "widening", "refitting", "narrowing", "returning", "sweeping", "running",
-	"fencing", "ending-children", "stopping", "revoking", "draining", "releasing", "deallocating", "collecting",
+	"evicting", "fencing", "ending-children", "stopping", "revoking", "draining", "releasing", "deallocating", "collecting",
 	"concluding", "removing", "forgetting", "ended", "gone",
 }
 
@@ -55,7 +56,7 @@ func (p Phase) String() string { return phaseNames[p] }
 
 // IsCheckpoint reports whether the phase's step is to write the facts, and wait for that.
 func (p Phase) IsCheckpoint() bool {
-	return p == AtGate || p == Widening || p == Narrowing || p == Releasing || p == Concluding
+	return p == AtGate || p == Widening || p == Narrowing || p == Evicting || p == Releasing || p == Concluding
 }
 
 // IsResize reports whether the phase is one of a resize.

@@ -11,6 +11,9 @@ import (
 const maxFaults = 16
 
 func (s State) stop(e Stop) (State, Effects) {
+	if s.Attempt.Outcome != nil && s.Stop != nil && s.Stop.Fails && s.Final() == nil {
+		s.Stop = nil // That one came too late to end anything.
+	}
 	if s.Final() != nil || s.Stop != nil && !e.Deadline.Before(s.Stop.Deadline) {
 		return s, 0 // A grace period can shrink, but never grow.
 	}
@@ -22,6 +25,9 @@ func (s State) stop(e Stop) (State, Effects) {
 }
 
 func (s State) evict(e Stop) (State, Effects) {
+	if s.Stop != nil && s.Attempt.Holds() {
+		return s.stop(e) // A long grace period must not keep the owner waiting.
+	}
 	if s.Doomed() || s.Phase < Allocating || s.Phase > Running {
 		return s, 0
 	}

@@ -128,9 +128,10 @@ func (f Facts) Ending() *Stop {
 	return f.Stop
 }
 
-// Deadline returns when the time limit ends the attempt, or zero if it won't.
+// Deadline returns when the time limit ends the attempt, or zero if it won't. It
+// holds through a stop's grace period too.
 func (f Facts) Deadline() time.Time {
-	if f.TimeLimit == 0 || !f.Attempt.Ran() || !f.Attempt.Launched || f.Doomed() {
+	if f.TimeLimit == 0 || !f.Attempt.Ran() || !f.Attempt.Holds() || f.Attempt.Exit != nil || f.Attempt.Rebooted {
 		return time.Time{}
 	}
 	return f.Attempt.Progress.StartedAt.Add(f.TimeLimit)
@@ -167,7 +168,7 @@ func (s State) Status() string {
 	switch {
 	case s.Phase > Concluding && s.Final() != nil:
 		return s.Final().State
-	case s.Phase > Concluding && s.Stop == nil:
+	case s.Phase > Concluding && (s.Stop == nil || s.Stop.Fails):
 		return berthv1.TaskQueued
 	case s.Doomed():
 		return berthv1.TaskStopping

@@ -66,7 +66,7 @@ func (s State) launch(a Answer) (State, Effects) {
 	case s.Phase == Admitting && a.Err != "":
 		return s.enter(Gone)
 	case s.Doomed():
-		return s.enter(Fencing)
+		return s.beginDestroy()
 	case s.Attempt.Resize != nil:
 		return s.enter(Reserving)
 	case a.Err != "":
@@ -101,7 +101,7 @@ func (s State) launch(a Answer) (State, Effects) {
 func (s State) resize(a Answer) (State, Effects) {
 	switch {
 	case s.Doomed():
-		return s.enter(Fencing)
+		return s.beginDestroy()
 	case a.Err != "" && (s.Phase == Reserving || s.Phase == Refitting):
 		return s.undoResize(a)
 	case a.Err != "":
@@ -122,11 +122,19 @@ func (s State) resize(a Answer) (State, Effects) {
 	}
 }
 
+// beginDestroy makes no stop wait for a write, since a user can ask again.
+func (s State) beginDestroy() (State, Effects) {
+	if s.Stop == nil && s.Attempt.Eviction != nil {
+		return s.enter(Evicting)
+	}
+	return s.enter(Fencing)
+}
+
 // destroy takes the answer of a step on the way down.
 func (s State) destroy(a Answer) (State, Effects) {
 	s = s.exited(a.Exit)
-	// Stopping and Collecting need the engine, and a kill must work without it.
-	if a.Err != "" && s.Phase != Stopping && s.Phase != Collecting {
+	// These three need the disk or the engine, and a kill must work without them.
+	if a.Err != "" && s.Phase != Evicting && s.Phase != Stopping && s.Phase != Collecting {
 		return s.again(a)
 	}
 
@@ -167,6 +175,9 @@ func (s State) moveOn() (State, Effects) {
 	next := s.afterConcluding()
 	if next != BackingOff {
 		return s.enter(next)
+	}
+	if s.Stop != nil && s.Stop.Fails {
+		s.Stop = nil // It was the last attempt's time that ran out.
 	}
 	s.Attempt, s.Warning = s.Attempt.successor(), ""
 	if s.Doomed() {

@@ -265,3 +265,25 @@ func TestAResizeRecordsBeforeItOpensAndBeforeItGivesBack(t *testing.T) {
 		}
 	}
 }
+
+func TestALongGraceHoldsOffNeitherAnEvictionNorTheTimeLimit(t *testing.T) {
+	for _, event := range []Event{Evict{At: epoch.Add(time.Hour), Deadline: epoch.Add(time.Hour)}, Overdue{At: epoch.Add(time.Hour)}} {
+		d := running(t, func(f *Facts) { f.TimeLimit = time.Minute })
+		d.exit = nil
+		d.stop(24 * time.Hour)
+		if d.until(t, Stopping); !d.send(event).Has(Cancel) || d.Stop.Deadline.After(epoch.Add(time.Hour)) {
+			t.Errorf("after %T the task may stay until %s", event, d.Stop.Deadline)
+		}
+		if d.now = epoch.Add(time.Hour); d.until(t, Ended).Attempt.Number != 1 || d.Status() != berthv1.TaskKilled {
+			t.Errorf("after %T the stopped task is %s", event, d.Status())
+		}
+	}
+}
+
+func TestATimeLimitThatCameAfterTheExitCancelsNoRestart(t *testing.T) {
+	d := running(t, func(f *Facts) { f.TimeLimit = time.Hour })
+	d.send(Overdue{At: d.now.Add(2 * time.Hour)})
+	if d.until(t, Allocating); d.Attempt.Number != 2 || d.Doomed() {
+		t.Errorf("it goes on as %+v", d.Facts)
+	}
+}

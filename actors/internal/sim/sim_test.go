@@ -104,7 +104,7 @@ func TestTheSimulationCatchesEachBug(t *testing.T) {
 		want  string
 	}{
 		"releasing before the task is dead": {skipping(lifecycle.Draining), "can still open"},
-		"releasing twice":                   {releasingByGPU, "released twice"},
+		"releasing twice":                   {releasingByGPU, "can still open"},
 		"skipping the checkpoint":           {skipping(lifecycle.AtGate), "can still open"},
 		"not recording the release":         {skipping(lifecycle.Releasing), "contradicts itself"},
 		"growing before the record":         {skipping(lifecycle.Widening), "can still open"},

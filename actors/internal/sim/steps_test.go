@@ -118,15 +118,12 @@ func (w *world) perform(t *task, a *attempt, answer *lifecycle.Answer) {
 		a.die(w, 137)
 	case lifecycle.Deallocating:
 		for _, victim := range w.victims(a.id, facts.UUIDs()) {
-			if victim != a.id {
-				w.fail("%s released twice, and freed the GPUs of %s", a.id, victim)
+			decisions, err := w.scheduler.Release(victim, w.now)
+			if err != nil {
+				w.fail("release: %w", err)
 			}
+			w.decide(decisions)
 		}
-		decisions, err := w.scheduler.Release(a.id, w.now)
-		if err != nil {
-			w.fail("release: %w", err)
-		}
-		w.decide(decisions)
 	case lifecycle.Collecting:
 		if answer.Err == "" {
 			a.finish(w)

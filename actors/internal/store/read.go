@@ -98,6 +98,8 @@ func (s *Store) indexed(index []byte) (records []Record, err error) {
 type Ending struct {
 	Task messages.TaskID
 	At   time.Time
+	// OfArray is set for one of an array's tasks.
+	OfArray bool
 }
 
 // Endings lists the ended tasks, oldest first, without reading their records.
@@ -105,7 +107,7 @@ func (s *Store) Endings() (endings []Ending, err error) {
 	err = s.db.View(func(tx *bolt.Tx) error {
 		return tx.Bucket(endedBucket).ForEach(func(key, id []byte) error {
 			nanos := int64(binary.BigEndian.Uint64(key))
-			endings = append(endings, Ending{messages.TaskID(id), time.Unix(0, nanos)})
+			endings = append(endings, Ending{messages.TaskID(id), time.Unix(0, nanos), bytes.HasSuffix(key, []byte(ofArray))})
 			return nil
 		})
 	})

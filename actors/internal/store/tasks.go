@@ -117,7 +117,14 @@ func put(tx *bolt.Tx, record Record) error {
 
 func launchKey(uid uint32, key string) []byte { return fmt.Appendf(nil, "%d/%s", uid, key) }
 
+// ofArray ends the keys of arrays' tasks among the ended.
+const ofArray = "[]"
+
 func endedKey(record Record) []byte {
 	nanos := uint64(record.Facts.Final().At.UnixNano())
-	return append(binary.BigEndian.AppendUint64(nil, nanos), record.ID...)
+	key := append(binary.BigEndian.AppendUint64(nil, nanos), record.ID...)
+	if record.Array != "" {
+		key = append(key, ofArray...)
+	}
+	return key
 }

@@ -46,6 +46,8 @@ func (b *behavior) Receive(self kit.Self, message any) {
 		}
 	case submit:
 		b.submit(self, m)
+	case vet:
+		m.reply.Send(struct{}{}, b.refusal(m.record))
 	case tell:
 		if t := b.tasks[m.attempt.Task]; t != nil {
 			t.send(container.Command{Event: m.event(t.latest.Record), Attempt: m.attempt.Number})
@@ -63,6 +65,14 @@ func (b *behavior) Receive(self kit.Self, message any) {
 		b.update(self, m)
 	case look:
 		m.reply.Send(cmp.Or(b.tasks[m.task], &task{}).latest, nil)
+	case firstQueued:
+		var first *Snapshot
+		for child := range b.children[m.task] {
+			if now := child.latest; now.State.Phase == lifecycle.Allocating && (first == nil || now.Record.Index < first.Record.Index) {
+				first = now
+			}
+		}
+		m.reply.Send(first, nil)
 	case list:
 		all := make([]*Snapshot, 0, len(b.tasks))
 		for _, t := range b.tasks {
@@ -98,7 +108,23 @@ func (b *behavior) request(self kit.Self, m request) {
 		}
 		b.resume(self, m.record)
 	}
+	if _, resize := m.Event.(lifecycle.Resize); resize && b.launchingIn(m.record.ID) {
+		m.Reply.Send(struct{}{}, fmt.Errorf("a task nested in %s is starting, and would miss the change; try again when it runs", m.record.ID))
+		return
+	}
 	b.tasks[m.record.ID].send(m.Command)
+}
+
+// launchingIn reports whether a task nested in id, at any depth, has been given
+// its devices and has no container yet in which to change them.
+func (b *behavior) launchingIn(id messages.TaskID) bool {
+	for child := range b.children[id] {
+		state := child.latest.State
+		if state.Phase >= lifecycle.Isolating && state.Phase <= lifecycle.Running && !state.Attempt.Ran() || b.launchingIn(child.latest.Record.ID) {
+			return true
+		}
+	}
+	return false
 }
 
 func (b *behavior) resume(self kit.Self, record store.Record) {

@@ -1,11 +1,14 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth/berth/actors/internal/container"
 	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 const (
@@ -18,7 +21,7 @@ var (
 	// ErrTooManyTasks refuses a submission.
 	ErrTooManyTasks = errors.New("too many tasks")
 	// ErrPortTaken refuses a port that another task has, or will have when it runs.
-	ErrPortTaken = errors.New("port is taken")
+	ErrPortTaken = errors.New("is taken")
 )
 
 // An account counts a user's tasks. Arrays' tasks have their own, or a user
@@ -44,12 +47,29 @@ func (b *behavior) refusal(record store.Record) error {
 			return fmt.Errorf("the task can't start: %w", container.ErrParentEnding)
 		}
 	}
+	return b.portClash(record)
+}
+
+// portClash takes time in proportion to the ports that there are, not to their pairs.
+func (b *behavior) portClash(record store.Record) error {
+	wanted := map[uint32][]*berthv1.Port{}
 	for _, port := range record.Spec.GetPorts() {
-		for id, other := range b.tasks {
-			for _, held := range other.latest.Record.Spec.GetPorts() {
-				if port.Clashes(held) && !other.latest.Ended() && (record.Key == "" || other.latest.Record.Key != record.Key) {
-					return fmt.Errorf("the %w: task %s has %d; publish another, or stop that task", ErrPortTaken, id, port.GetHostPort())
-				}
+		if number := port.GetHostPort(); number != 0 {
+			wanted[number] = append(wanted[number], port)
+		}
+	}
+	if len(wanted) == 0 {
+		return nil
+	}
+	for id, other := range b.tasks {
+		theirs := other.latest.Record
+		if other.latest.Ended() || record.Key != "" && theirs.Key == record.Key && theirs.UID == record.UID {
+			continue
+		}
+		for _, held := range theirs.Spec.GetPorts() {
+			if slices.ContainsFunc(wanted[held.GetHostPort()], held.Clashes) {
+				return fmt.Errorf("port %d/%s %w by task %s; publish on another, or stop that task",
+					held.GetHostPort(), cmp.Or(held.GetProtocol(), "tcp"), ErrPortTaken, cmp.Or(theirs.Spec.GetName(), string(id)))
 			}
 		}
 	}

@@ -31,6 +31,7 @@ type (
 		record store.Record
 		reply  kit.Reply[struct{}]
 	}
+	vet submit
 	// A tell is an event for a task that has an actor, made from its record.
 	tell struct {
 		attempt messages.AttemptID
@@ -50,7 +51,8 @@ type (
 		task  messages.TaskID
 		reply kit.Reply[*Snapshot]
 	}
-	list struct{ reply kit.Reply[[]*Snapshot] }
+	firstQueued look
+	list        struct{ reply kit.Reply[[]*Snapshot] }
 )
 
 // Spawn starts the actor. Resume must come before any submission.
@@ -68,6 +70,11 @@ func (s Supervisor) Submit(ctx context.Context, record store.Record) error {
 	return kit.Request(ctx, s.ref, func(reply kit.Reply[struct{}]) any { return submit{record, reply} })
 }
 
+// Vet returns the refusal that Submit would give just now, if any.
+func (s Supervisor) Vet(ctx context.Context, record store.Record) error {
+	return kit.Request(ctx, s.ref, func(reply kit.Reply[struct{}]) any { return vet{record, reply} })
+}
+
 // Stop asks a task to end. It does nothing to one that has.
 func (s Supervisor) Stop(task messages.TaskID, grace time.Duration) {
 	s.tell(messages.AttemptID{Task: task}, stopIn(grace, ""))
@@ -76,7 +83,7 @@ func (s Supervisor) Stop(task messages.TaskID, grace time.Duration) {
 // Expire ends an attempt's task as failed, for a policy that it has broken.
 func (s Supervisor) Expire(attempt messages.AttemptID, reason string) {
 	s.ref.Tell(tell{attempt, func(record store.Record) lifecycle.Event {
-		stop := stopIn(container.Grace(record), reason)
+		stop := stopIn(min(container.Grace(record), container.MaxImposedGrace), reason)
 		stop.Fails = true
 		return stop
 	}})
@@ -87,8 +94,7 @@ func (s Supervisor) Evict(attempt messages.AttemptID, why string) {
 	s.ref.Tell(tell{attempt, func(record store.Record) lifecycle.Event {
 		grace := evictionGrace
 		if record.Spec.GetStopTimeout() != nil {
-			// A borrower must not be able to keep the owner waiting for long.
-			grace = min(container.Grace(record), 10*evictionGrace)
+			grace = min(container.Grace(record), container.MaxImposedGrace)
 		}
 		return lifecycle.Evict(stopIn(grace, "preempted: "+why))
 	}})
@@ -131,6 +137,11 @@ func (s Supervisor) Look(ctx context.Context, task messages.TaskID) (*Snapshot, 
 		return nil, err
 	}
 	return Stored(record), nil
+}
+
+// FirstQueued returns the array's task with the lowest index that waits for a grant, or nil.
+func (s Supervisor) FirstQueued(ctx context.Context, array messages.TaskID) (*Snapshot, error) {
+	return kit.Ask(ctx, s.ref, func(reply kit.Reply[*Snapshot]) any { return firstQueued{array, reply} })
 }
 
 // List returns the latest snapshots of the tasks that have actors.

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,6 +20,21 @@ func TestTheDaemonMayBeKilledAtEveryCrashPoint(t *testing.T) {
 	wantContains(t, "the list of crash points", strings.Join(points, " "), "before-admitting", "after-at-gate", "before-deallocating", "after-forgetting")
 
 	for _, point := range points {
+		live := func(n *node) { liveThroughEveryStep(n, strings.HasSuffix(point, "backing-off")) }
+		when, step, _ := strings.Cut(point, "-")
+		switch step {
+		case "reserving", "widening", "refitting", "narrowing", "returning":
+			live = liveThroughAResize
+		case "awaiting", "sweeping":
+			live = liveThroughAnArray
+		case "evicting":
+			live = liveThroughAPreemption
+		case "fencing", "revoking", "draining", "releasing", "deallocating", "collecting", "concluding":
+			// The destroy is one path. Its points take turns at a stop and at a task's own exit.
+			if when == "after" {
+				live = liveThroughAnExit
+			}
+		}
 		t.Run(point, func(t *testing.T) {
 			t.Parallel()
 			n := startFragileNode(t, "BERTH_CRASH_POINT="+point)
@@ -31,14 +48,7 @@ func TestTheDaemonMayBeKilledAtEveryCrashPoint(t *testing.T) {
 				n.env = nil
 				n.start()
 			})
-			switch _, step, _ := strings.Cut(point, "-"); step {
-			case "reserving", "widening", "refitting", "narrowing", "returning":
-				liveThroughAResize(n)
-			case "awaiting", "sweeping":
-				liveThroughAnArray(n)
-			default:
-				liveThroughEveryStep(n, step == "backing-off")
-			}
+			live(n)
 			doomed.wait().wantCode(-int(syscall.SIGKILL))
 		})
 	}
@@ -74,6 +84,11 @@ func startFragileNode(t *testing.T, setting string) *node {
 	t.Helper()
 	n := newNode(t, sharedEngine(t), oneGPU)
 	n.program, n.env = crashableProgram(t), []string{setting}
+	if strings.HasSuffix(setting, "evicting") {
+		roles := filepath.Join(n.dir, "roles.yaml")
+		check(t, os.WriteFile(roles, []byte("roles: {owner: {guarantee: {gpus: 1}}}\n"), 0o644))
+		n.flags = append(n.flags, "--roles", roles)
+	}
 	n.start()
 	return n
 }
@@ -115,4 +130,43 @@ func liveThroughEveryStep(n *node, failFirst bool) {
 		check(t, n.api.Remove(n.context(), task.GetId(), false))
 	}
 	n.wantNothingLeft()
+}
+
+// finish launches a task, and returns a wait for its end that rides through a restart.
+func (n *node) finish(spec *berthv1.TaskSpec) func(state string, code int32) *berthv1.Task {
+	task, err := n.api.Launch(n.context(), spec)
+	check(n.t, err)
+	return func(state string, code int32) *berthv1.Task {
+		task, err := n.api.Wait(n.context(), task.GetId())
+		check(n.t, err)
+		wantEqual(n.t, "state", task.GetState(), state)
+		wantEqual(n.t, "exit code", task.GetExitCode(), code)
+		return task
+	}
+}
+
+// liveThroughAnExit has a task end by itself, so that no client repeats what the crash lost.
+func liveThroughAnExit(n *node) {
+	first := n.finish(n.spec(steps("echo first >>/shared/ran", until("end"), "exit 7"), 1))
+	n.awaitShared("ran", "first")
+	heir := n.finish(n.spec("echo heir >>/shared/ran", 1))
+	n.touch("end")
+
+	first(berthv1.TaskFailed, 7)
+	heir(berthv1.TaskFinished, 0)
+	wantEqual(n.t, "what ran", n.readShared("ran"), "first\nheir\n")
+}
+
+// liveThroughAPreemption checks that the borrower is queued again, and not lost.
+func liveThroughAPreemption(n *node) {
+	spec := n.spec(steps("echo borrower >>/shared/ran", "grep -q owner /shared/ran || "+forever), 1)
+	spec.Preemptible = true
+	borrower := n.finish(spec)
+	n.awaitShared("ran", "borrower")
+	spec = n.spec("echo owner >>/shared/ran", 1)
+	spec.Role = "owner"
+
+	n.finish(spec)(berthv1.TaskFinished, 0)
+	borrower(berthv1.TaskFinished, 0)
+	wantEqual(n.t, "what ran", n.readShared("ran"), "borrower\nowner\nborrower\n")
 }

@@ -49,7 +49,7 @@ func TestARunningTaskGrowsAndShrinksWithWhatIsNestedInIt(t *testing.T) {
 	n.must("update", id, "--gpus=1")
 	n.wantGPUs(id, 1, id, sidecar)
 	n.awaitState(waiter, berthv1.TaskRunning)
-	n.must("update", id, "--gpus=0")
+	n.must("update", id, "--gpus=0", "--cpus=0", "--memory=0")
 	n.wantGPUs(id, 0, id, sidecar)
 	n.wantFree(2)
 }
