@@ -117,7 +117,7 @@ func newRecord(ctx context.Context, caller messages.Identity, spec *berthv1.Task
 // nest puts a task in its parent, whose role it has.
 func (n *Node) nest(ctx context.Context, caller messages.Identity, record *store.Record) error {
 	spec := record.Spec
-	_, parent, err := n.findRunning(ctx, caller, spec.GetParent(), "nest a task in")
+	parent, err := n.findRunning(ctx, caller, spec.GetParent(), "nest a task in")
 	switch {
 	case err != nil:
 		return err

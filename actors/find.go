@@ -80,15 +80,15 @@ func checkStillAdmin(caller messages.Identity, record store.Record, verb string)
 }
 
 // findRunning is findInside for what needs the task's container to be running.
-func (n *Node) findRunning(ctx context.Context, caller messages.Identity, reference, verb string) (*crew, store.Record, error) {
-	c, snapshot, err := n.findInside(ctx, caller, reference, verb)
+func (n *Node) findRunning(ctx context.Context, caller messages.Identity, reference, verb string) (store.Record, error) {
+	_, snapshot, err := n.findInside(ctx, caller, reference, verb)
 	if err != nil {
-		return nil, store.Record{}, err
+		return store.Record{}, err
 	}
 	if !snapshot.State.Runs() {
 		err = NotNow.wrap(fmt.Errorf("task %s is %s, and you can %s only one that is running", reference, snapshot.State.Status(), verb))
 	}
-	return c, snapshot.Record, err
+	return snapshot.Record, err
 }
 
 // findContainer is findOwn for what an array, which has no container, can't do.

@@ -70,7 +70,7 @@ func (n *Node) Exec(ctx context.Context, caller messages.Identity, first *berthv
 	if len(first.GetCommand()) == 0 {
 		return 0, Invalid.wrap(fmt.Errorf("there is no command to run in %.140q; give one, such as sh", first.GetTask()))
 	}
-	_, record, err := n.findRunning(ctx, caller, first.GetTask(), "enter")
+	record, err := n.findRunning(ctx, caller, first.GetTask(), "enter")
 	if err != nil {
 		return 0, err
 	}

@@ -26,7 +26,7 @@ func (n *Node) Task(ctx context.Context, caller messages.Identity, reference str
 	return n.describe(ctx, c, caller, snapshot)
 }
 
-// EveryArray, as the array of Tasks, lists arrays' tasks beside the others.
+// EveryArray is the array with which Tasks lists all arrays' tasks beside the others.
 const EveryArray = "*"
 
 // Tasks returns the tasks that have not ended, or all of them, newest first. An

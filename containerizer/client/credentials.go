@@ -2,6 +2,8 @@ package client
 
 import (
 	"cmp"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,7 +15,6 @@ import (
 	"github.com/docker/cli/cli/config/configfile"
 	"github.com/docker/cli/cli/config/credentials"
 	"github.com/docker/cli/cli/config/types"
-	"github.com/docker/docker/api/types/registry"
 )
 
 // Docker Hub's names in an image's name, and in a Docker configuration file.
@@ -74,9 +75,7 @@ func encodeLogin(login types.AuthConfig) string {
 	if login.Username+login.Password+login.IdentityToken+login.RegistryToken == "" {
 		return ""
 	}
-	encoded, _ := registry.EncodeAuthConfig(registry.AuthConfig{ // Strings always encode.
-		Username: login.Username, Password: login.Password, ServerAddress: login.ServerAddress,
-		IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
-	})
-	return encoded
+	login.Auth = ""                   // It repeats the name and password.
+	encoded, _ := json.Marshal(login) // Strings always encode.
+	return base64.URLEncoding.EncodeToString(encoded)
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// DefaultGrace, as the grace of Stop, stands for the task's own stop_timeout.
+// DefaultGrace is the grace with which Stop takes the task's own stop_timeout.
 const DefaultGrace time.Duration = -1
 
-// EveryArray, as the array of ArrayTasks, lists all arrays' tasks beside the others.
+// EveryArray is the array with which ArrayTasks lists all arrays' tasks beside the others.
 const EveryArray = "*"
 
 // Launch submits a task and returns once the daemon has recorded it. However

@@ -1,7 +1,5 @@
 //go:build !crashpoints
 
-// Package crashpoint lets tests kill the daemon between any two steps of a
-// launch or a destroy. Without the build tag crashpoints it does nothing.
 package crashpoint
 
 import "github.com/berth/berth/actors/internal/lifecycle"

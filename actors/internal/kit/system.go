@@ -91,7 +91,7 @@ func (s *System) Done() <-chan struct{} { return s.ctx.Done() }
 func (s *System) Stop() {
 	s.end()
 	s.receiving.Lock()
-	s.receiving.Unlock() //nolint:staticcheck,gocritic // No actor is at work now, so none can start more.
+	s.receiving.Unlock() //nolint:staticcheck // No actor is at work now, so none can start more.
 	for _, pid := range s.roots {
 		if err := s.actors.Root.StopFuture(pid).Wait(); err != nil {
 			s.log.Warn("an actor was slow to stop", "error", err)

@@ -114,7 +114,7 @@ func TestStreamsAreLimitedAndShareTheNodesAnswers(t *testing.T) {
 	}
 	var last *http.Response
 	for i := range maxStreams {
-		if last = open(); last.StatusCode != http.StatusOK { //nolint:bodyclose // open sees to it
+		if last = open(); last.StatusCode != http.StatusOK {
 			t.Fatalf("stream %d got %s", i, last.Status)
 		}
 	}

@@ -21,7 +21,7 @@ func splitTerminalLog(log io.Reader, handle func(logs.Stream, []byte) error) err
 	buffered := bufio.NewReaderSize(log, 4*lookahead)
 	for inLongLine := false; ; {
 		ahead, err := buffered.Peek(lookahead)
-		if err != nil && err != io.EOF { //nolint:errorlint // Only a bare EOF is a clean end.
+		if err != nil && err != io.EOF { // Only a bare EOF is a clean end.
 			return err
 		}
 		if len(ahead) < stampSize {

@@ -62,14 +62,14 @@ func (r *ringer) leave(dir string, rung chan struct{}) {
 func (r *ringer) closeIfIdle() {
 	if len(r.listeners) == 0 {
 		// Aside, since the kernel takes milliseconds over it.
-		go r.watcher.Close() //nolint:errcheck // Nothing can be done about it.
+		go r.watcher.Close() // Nothing can be done about it.
 		r.watcher = nil
 	}
 }
 
 func (r *ringer) relay(watcher *fsnotify.Watcher) {
 	go func() {
-		for range watcher.Errors { //nolint:revive // Polling makes up for a lost event.
+		for range watcher.Errors { // Polling makes up for a lost event.
 		}
 	}()
 	for event := range watcher.Events {

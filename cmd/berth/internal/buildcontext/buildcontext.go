@@ -113,17 +113,17 @@ func add(archive *tar.Writer, path, name string, entry fs.DirEntry) error {
 		return err
 	}
 	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
-	switch info.Mode().Type() {
-	case fs.ModeDir:
+	switch kind := info.Mode(); {
+	case kind.IsDir():
 		header.Typeflag = tar.TypeDir
 		return archive.WriteHeader(header)
-	case fs.ModeSymlink:
+	case kind&fs.ModeSymlink != 0:
 		header.Typeflag = tar.TypeSymlink
 		if header.Linkname, err = os.Readlink(path); err != nil {
 			return err
 		}
 		return archive.WriteHeader(header)
-	case 0:
+	case kind.IsRegular():
 		file, err := os.Open(path)
 		if err != nil {
 			return err

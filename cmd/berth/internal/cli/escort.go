@@ -81,7 +81,8 @@ func (e *escort) run(ctx context.Context) error {
 		case task := <-e.updates:
 			err = e.onUpdate(ctx, task)
 		case <-e.console.detached:
-			return e.onDetachKeys(signals)
+			e.onDetachKeys(signals)
+			return nil
 		case err = <-e.console.unreadable:
 			err = fmt.Errorf("%w; task %s goes on, with its stdin open", err, e.task.GetId())
 		case received := <-signals:

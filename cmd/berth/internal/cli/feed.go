@@ -44,7 +44,7 @@ func (e *escort) stillRuns(ctx context.Context, task *berthv1.Task) bool {
 	return err == nil && now.GetState() == berthv1.TaskRunning && now.GetAttempt() == task.GetAttempt()
 }
 
-func (e *escort) onDetachKeys(signals <-chan os.Signal) error {
+func (e *escort) onDetachKeys(signals <-chan os.Signal) {
 	e.console.restore()
 	select {
 	case <-e.fed:
@@ -52,5 +52,4 @@ func (e *escort) onDetachKeys(signals <-chan os.Signal) error {
 	case <-time.After(inputPatience):
 	}
 	e.sayDetached()
-	return nil
 }

@@ -31,7 +31,8 @@ func blocks(t *testing.T, page, language string) (all []string) {
 func (n *node) asReader(program string, args ...string) string {
 	n.t.Helper()
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env = n.shared, append(n.command().Env, "PATH="+filepath.Dir(n.program)+":"+os.Getenv("PATH"), "BERTH_SOCKET="+n.socket)
+	cmd.Dir, cmd.Env = n.shared, n.command().Env
+	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(n.program)+":"+os.Getenv("PATH"), "BERTH_SOCKET="+n.socket)
 	return startProcess(n.t, cmd).wait().wantCode(0).stdout
 }
 

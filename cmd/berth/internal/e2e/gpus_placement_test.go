@@ -39,9 +39,9 @@ func TestAMIGTaskOpensOnlyItsOwnInstance(t *testing.T) {
 	n := startOnDriver(t, driver)
 
 	// The first two configure and monitor MIG.
-	caps := "1 2"
+	caps := []byte("1 2")
 	for _, instance := range instances {
-		caps += fmt.Sprintf(" %d %d", instance.CapMinors[0], instance.CapMinors[1])
+		caps = fmt.Appendf(caps, " %d %d", instance.CapMinors[0], instance.CapMinors[1])
 	}
 	probeCaps := fmt.Sprintf(`open=; for minor in %s; do
 		mknod /tmp/cap$minor c %d $minor

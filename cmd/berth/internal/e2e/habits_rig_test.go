@@ -71,7 +71,8 @@ func newTypist(t *testing.T, n *node, uid uint32) *typist {
 // command changes one word of the line.
 func (y *typist) command(line string) *exec.Cmd {
 	cmd := exec.Command("sh", "-c", "exec "+strings.Replace(line, "docker", "~/berth", 1))
-	cmd.Dir, cmd.Env = y.home, append(y.node.command().Env, "HOME="+y.home, "HF_TOKEN=hf_token")
+	cmd.Dir, cmd.Env = y.home, y.node.command().Env
+	cmd.Env = append(cmd.Env, "HOME="+y.home, "HF_TOKEN=hf_token")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: y.uid, Gid: y.uid}}
 	return cmd
 }

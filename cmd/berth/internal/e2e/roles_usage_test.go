@@ -29,9 +29,11 @@ func TestUsageCountsShortTasksOnceAndOutlastsThem(t *testing.T) {
 	// A task holds its GPUs from after its submission until it exits.
 	var least, most time.Duration
 	count := func(task *berthv1.Task) {
-		end, gpus := task.GetEndedAt().AsTime(), time.Duration(len(task.GetGpus()))
-		least += gpus * end.Sub(task.GetStartedAt().AsTime())
-		most += gpus * end.Sub(task.GetCreatedAt().AsTime())
+		end := task.GetEndedAt().AsTime()
+		for range task.GetGpus() {
+			least += end.Sub(task.GetStartedAt().AsTime())
+			most += end.Sub(task.GetCreatedAt().AsTime())
+		}
 		n.must("rm", task.GetId())
 	}
 	n.launch(until("end"), "--gpus=2", "--role=lab", "--name=long")

@@ -16,7 +16,7 @@ var wordPattern = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|(?:--)?[a-z][a-z-]*`)
 
 // Place turns what a flag's parser or the daemon said of the task into an error
 // about its keys, at the line of the first that it names.
-func (t Task) Place(complaint string) error {
+func (t *Task) Place(complaint string) error {
 	var flagged, mentioned *typed.Node
 	text := wordPattern.ReplaceAllStringFunc(complaint, func(word string) string {
 		name, isFlag := strings.CutPrefix(word, "--")

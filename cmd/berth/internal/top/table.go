@@ -62,9 +62,9 @@ func (t table) draw(width, height int) []string {
 	}
 
 	widths := t.widths(rows, width)
-	lines := make([]string, len(rows))
+	var lines []string
 	for i, row := range rows {
-		lines[i] = gap + layOut(row, widths)
+		lines = append(lines, gap+layOut(row, widths))
 		if t.selected && i > 0 && first+i-1 == t.focus {
 			// The mark is for terminals without styles.
 			lines[i] = reverse.Styled(pad("> "+ansi.Strip(layOut(row, widths)), width))
