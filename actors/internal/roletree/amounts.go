@@ -64,12 +64,6 @@ func (a Amounts) Exceeds(room Amounts) (Resource, bool) {
 	return 0, false
 }
 
-// Within reports whether a fits in room.
-func (a Amounts) Within(room Amounts) bool {
-	_, exceeds := a.Exceeds(room)
-	return !exceeds
-}
-
 // Dominant returns the greatest part that a is of any resource in total.
 func (a Amounts) Dominant(total Amounts) float64 {
 	share := 0.0

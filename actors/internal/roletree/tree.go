@@ -29,6 +29,8 @@ type Tree struct {
 	nodes      map[NodeID]*node
 	submitters map[Submitter]*Account
 	configured []*Account
+	// early is what submitters have reported on nodes that have yet to be added.
+	early map[NodeID]map[Submitter]Amounts
 }
 
 type node struct {
@@ -40,7 +42,10 @@ type holding struct{ offered, allocated Amounts }
 
 // New returns a tree with only its root.
 func New() *Tree {
-	return &Tree{root: newAccount("", nil), nodes: map[NodeID]*node{}, submitters: map[Submitter]*Account{}}
+	return &Tree{
+		root: newAccount("", nil), nodes: map[NodeID]*node{},
+		submitters: map[Submitter]*Account{}, early: map[NodeID]map[Submitter]Amounts{},
+	}
 }
 
 // Root sums every role.
@@ -94,6 +99,10 @@ func (t *Tree) AddNode(id NodeID, has Node, allocated map[Submitter]Amounts) err
 	for who, amounts := range allocated {
 		t.track(id, who, holding{allocated: amounts})
 	}
+	for who, amounts := range t.early[id] {
+		t.report(id, who, amounts)
+	}
+	delete(t.early, id)
 	return nil
 }
 
@@ -111,6 +120,7 @@ func (t *Tree) UpdateNode(id NodeID, has Node) error {
 
 // RemoveNode untracks a node and all that was on it.
 func (t *Tree) RemoveNode(id NodeID) {
+	delete(t.early, id)
 	if gone := t.nodes[id]; gone != nil {
 		for who, held := range gone.holdings {
 			t.track(id, who, holding{held.offered.Negated(), held.allocated.Negated()})
@@ -121,8 +131,8 @@ func (t *Tree) RemoveNode(id NodeID) {
 }
 
 // AddSubmitter adds a submitter with what it already has allocated, and returns
-// its account. Where a node has reported the same allocation, or has yet to be
-// added, the node's word is the one that counts, so the order does not matter.
+// its account. What it has on a node counts once that node has been added. If the
+// node reports an allocation for it too, the node's word counts instead, in either order.
 func (t *Tree) AddSubmitter(who Submitter, allocated map[NodeID]Amounts) (*Account, error) {
 	if err := messages.CheckRole(who.Role); err != nil {
 		return nil, err
@@ -135,11 +145,23 @@ func (t *Tree) AddSubmitter(who Submitter, allocated map[NodeID]Amounts) (*Accou
 	account := t.submitter(who)
 	account.active = true
 	for id, amounts := range allocated {
-		if on := t.nodes[id]; on != nil && on.holdings[who].allocated.IsZero() {
-			t.track(id, who, holding{allocated: amounts})
-		}
+		t.report(id, who, amounts)
 	}
 	return account, nil
+}
+
+// report takes a submitter's word for its allocation on a node, unless that is known already.
+func (t *Tree) report(id NodeID, who Submitter, amounts Amounts) {
+	switch on := t.nodes[id]; {
+	case on != nil:
+		if on.holdings[who].allocated.IsZero() {
+			t.track(id, who, holding{allocated: amounts})
+		}
+	case t.early[id] == nil:
+		t.early[id] = map[Submitter]Amounts{who: amounts}
+	case t.early[id][who].IsZero():
+		t.early[id][who] = amounts
+	}
 }
 
 // RemoveSubmitter ends offers to a submitter. What it holds counts until it is given back.
@@ -170,6 +192,9 @@ func (t *Tree) Decline(id NodeID, who Submitter, amounts Amounts) error {
 
 // Recover gives back what was allocated.
 func (t *Tree) Recover(id NodeID, who Submitter, amounts Amounts) error {
+	if reported, ok := t.early[id][who]; ok && !negative(amounts) {
+		t.early[id][who] = reported.Beyond(amounts)
+	}
 	return t.move(id, who, amounts, holding{allocated: amounts.Negated()})
 }
 

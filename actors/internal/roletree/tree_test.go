@@ -31,6 +31,8 @@ type model struct {
 	active     map[Submitter]bool
 	configured map[string]Quota
 	pieces     []piece
+	// early are the pieces reported on nodes that have yet to be added.
+	early []piece
 }
 
 type piece struct {
@@ -57,6 +59,12 @@ func (m *model) step(random *rand.Rand) {
 	case 0, 1:
 		if m.expect(!known, m.tree.AddNode(id, has, map[Submitter]Amounts{who: amounts})) {
 			m.nodes[id], m.pieces = has, append(m.pieces, piece{id, who, amounts, true})
+			for _, p := range m.early {
+				if p.node == id {
+					m.report(p)
+				}
+			}
+			m.early = slices.DeleteFunc(m.early, func(p piece) bool { return p.node == id })
 		}
 	case 2:
 		if m.expect(known, m.tree.UpdateNode(id, has)) {
@@ -65,6 +73,7 @@ func (m *model) step(random *rand.Rand) {
 	case 3:
 		m.tree.RemoveNode(id)
 		delete(m.nodes, id)
+		m.early = slices.DeleteFunc(m.early, func(p piece) bool { return p.node == id })
 		m.pieces = slices.DeleteFunc(m.pieces, func(p piece) bool {
 			if p.node == id {
 				m.expect(true, m.tree.Recover(id, p.who, p.amounts))
@@ -74,8 +83,10 @@ func (m *model) step(random *rand.Rand) {
 	case 4, 5:
 		_, err := m.tree.AddSubmitter(who, map[NodeID]Amounts{id: amounts})
 		m.active[who] = m.expect(true, err)
-		if known && m.sum(func(p piece) bool { return p.inUse && p.who == who && p.node == id }).IsZero() {
-			m.pieces = append(m.pieces, piece{id, who, amounts, true})
+		if known {
+			m.report(piece{id, who, amounts, true})
+		} else {
+			m.early = append(m.early, piece{id, who, amounts, true})
 		}
 	case 6:
 		m.tree.RemoveSubmitter(who)
@@ -88,10 +99,18 @@ func (m *model) step(random *rand.Rand) {
 			m.pieces = append(m.pieces, piece{id, who, amounts, false})
 		}
 	case 10:
-		m.expect(!known, m.tree.Recover(id, who, Amounts{1e9}))
+		m.expect(!known, m.tree.Recover(id, who, Amounts{1e9, 1e9, 1e9}))
+		m.early = slices.DeleteFunc(m.early, func(p piece) bool { return p.node == id && p.who == who })
 		m.expect(!known, m.tree.Use(id, who, Amounts{-1}))
 	default:
 		m.advance(random)
+	}
+}
+
+// report counts a submitter's word, unless its allocation on the node is known already.
+func (m *model) report(told piece) {
+	if m.sum(func(p piece) bool { return p.inUse && p.who == told.who && p.node == told.node }).IsZero() {
+		m.pieces = append(m.pieces, told)
 	}
 }
 
@@ -198,11 +217,13 @@ func TestEveryTotalMatchesARecount(t *testing.T) {
 
 func TestANodeAndItsSubmitterMayComeInEitherOrder(t *testing.T) {
 	who, held := Submitter{"a/b", "ann"}, Amounts{2 * Unit}
-	for _, nodeFirst := range []bool{true, false} {
-		tree := New()
+	for i := range 6 {
+		tree, nodeFirst := New(), i%2 == 0
+		// Both report it, or only one does.
+		bySubmitter, byNode := []Amounts{held, held, {}}[i/2], []Amounts{held, {}, held}[i/2]
 		steps := []func() error{
-			func() error { _, err := tree.AddSubmitter(who, map[NodeID]Amounts{"n": held}); return err },
-			func() error { return tree.AddNode("n", Node{Total: held}, map[Submitter]Amounts{who: held}) },
+			func() error { _, err := tree.AddSubmitter(who, map[NodeID]Amounts{"n": bySubmitter}); return err },
+			func() error { return tree.AddNode("n", Node{Total: held}, map[Submitter]Amounts{who: byNode}) },
 		}
 		if nodeFirst {
 			slices.Reverse(steps)
@@ -213,7 +234,7 @@ func TestANodeAndItsSubmitterMayComeInEitherOrder(t *testing.T) {
 			}
 		}
 		if got := tree.Roles()[0].AllocatedOn("n"); got != held {
-			t.Errorf("with the node first: %v, role a has %v", nodeFirst, got)
+			t.Errorf("reported as %v and %v, with the node first: %v, role a has %v", bySubmitter, byNode, nodeFirst, got)
 		}
 	}
 }

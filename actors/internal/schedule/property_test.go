@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/actors/internal/policy"
 	"github.com/berth/berth/actors/internal/roletree"
+	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 )
 
@@ -102,12 +103,12 @@ func (w *world) checkBooks() {
 			}
 		}
 	}
-	if all := w.held(func(*job) bool { return true }); !all.Within(w.tree.Total()) {
+	if all := w.held(func(*job) bool { return true }); !all.Beyond(w.tree.Total()).IsZero() {
 		w.Fatalf("the node holds %v", all)
 	}
 	for _, role := range w.tree.Roles() {
 		held := w.held(func(j *job) bool { return under(j, role.Name()) })
-		if held != role.Held() || !held.Within(fromPolicy(w.rules.Roles[role.Name()].Limit, unlimited)) {
+		if held != role.Held() || !held.Beyond(fromPolicy(w.rules.Roles[role.Name()].Limit, unlimited)).IsZero() {
 			w.Fatalf("%s holds %v, and is booked with %v, under %v", role.Name(), held, role.Held(), w.rules)
 		}
 	}
@@ -160,6 +161,21 @@ func TestEveryRuleHoldsThroughRandomHistories(t *testing.T) {
 	})
 }
 
+func TestATaskThatAsksForNothingNeverWaits(t *testing.T) {
+	forSeeds(t, func(t *testing.T, random *rand.Rand) {
+		jobs := arrivals(random, 80, anything(random))
+		for i := 0; i < len(jobs); i += 4 {
+			jobs[i].Spec.Gpus, jobs[i].Spec.Cpus = nil, 0
+		}
+		newWorld(t, 8, labSize, anyRules(random)).play(jobs)
+		for i := 0; i < len(jobs); i += 4 {
+			if j := jobs[i]; !j.started.Equal(j.Due) {
+				t.Errorf("%s, with %v, waited %v", j.Attempt, j.Spec, j.started.Sub(j.Due))
+			}
+		}
+	})
+}
+
 func TestTheSameHistoryGivesTheSameDecisionsWhoeverLooks(t *testing.T) {
 	var histories [2][]string
 	for i := range histories {
@@ -199,10 +215,16 @@ func TestBackfillNeverDelaysTheHead(t *testing.T) {
 				}
 			}
 			if len(w.pinned) > 0 && w.pinned[0].headed {
-				if head := w.pinned[0].Attempt; promised[head].IsZero() {
-					promised[head] = w.look().plan.kept[0].start
-				} else {
-					passes += len(decisions)
+				head := w.pinned[0]
+				if promised[head.Attempt].IsZero() {
+					promised[head.Attempt] = w.look().plan.kept[0].start
+					return
+				}
+				for _, decision := range decisions {
+					kept := slices.ContainsFunc(decision.GPUs, func(g gpu.GPU) bool { return head.eligible.has(w.placeOf[g.UUID]) })
+					if kept && !w.jobs[decision.Attempt.Task].Spec.Preemptible && promised[decision.Attempt].IsZero() {
+						passes++
+					}
 				}
 			}
 		}
