@@ -47,6 +47,10 @@ type (
 		keep  []string
 		reply kit.Reply[struct{}]
 	}
+	checkRetime struct {
+		claim schedule.Claim
+		reply kit.Reply[struct{}]
+	}
 	retime     struct{ claim schedule.Claim }
 	deallocate struct {
 		attempt messages.AttemptID
@@ -95,6 +99,11 @@ func (a Allocator) Grow(ctx context.Context, claim schedule.Claim) ([]gpu.GPU, e
 // Shrink lowers a grant to the GPUs in keep and the claim's cpus and memory. It is safe to repeat.
 func (a Allocator) Shrink(ctx context.Context, claim schedule.Claim, keep []string) error {
 	return kit.Request(ctx, a.ref, func(reply kit.Reply[struct{}]) any { return shrink{claim, keep, reply} })
+}
+
+// CheckRetime fails if the claim's new time limit would delay a task that it backfilled ahead of.
+func (a Allocator) CheckRetime(ctx context.Context, claim schedule.Claim) error {
+	return kit.Request(ctx, a.ref, func(reply kit.Reply[struct{}]) any { return checkRetime{claim, reply} })
 }
 
 // Retime passes on a queued or running attempt's new time limit.
@@ -166,6 +175,8 @@ func (b *behavior) Receive(_ kit.Self, message any) {
 		decisions, err := b.scheduler.Shrink(m.claim, m.keep, now)
 		b.announce(decisions)
 		m.reply.Send(struct{}{}, err)
+	case checkRetime:
+		m.reply.Send(struct{}{}, b.scheduler.CheckRetime(m.claim, now))
 	case retime:
 		b.announce(b.scheduler.Retime(m.claim, now))
 	case deallocate:

@@ -29,13 +29,25 @@ func covers(role *account, task, more amounts) bool {
 	return !task.IsZero()
 }
 
+// unreserved is what a ticket could have with no eviction. Its GPUs are whole ones.
+// What is reserved for other roles may stand idle, but is never the ticket's.
+func (s *Scheduler) unreserved(t *ticket) amounts {
+	reserved, _ := s.floorRooms(t, (*roletree.Floors).Room, takable)
+	room := s.free().Min(reserved)
+	open, needsNew := s.open(t, nil)
+	if room[roletree.GPUs] = int64(open) * unit; needsNew {
+		room[roletree.GPUs] = min(int64(open), reserved[roletree.GPUs]/unit) * unit
+	}
+	return room
+}
+
 // owner returns the nearest role whose guarantee entitles a ticket to evict, or nil.
 func (s *Scheduler) owner(t *ticket) *account {
 	lacks := t.amounts
 	// A task larger than the guarantee may reclaim that much. A preemptible one
 	// may not, or two such could evict each other by turns.
-	if open, _ := s.open(t, nil); !t.preemptible && open < t.count {
-		lacks[roletree.GPUs] -= int64(open) * unit
+	if open := s.unreserved(t)[roletree.GPUs]; !t.preemptible && open < int64(t.count)*unit {
+		lacks[roletree.GPUs] -= open
 	}
 	for a := t.account; a != nil; a = a.Parent() {
 		if covers(a, t.amounts, lacks) {
@@ -61,16 +73,27 @@ func (s *Scheduler) evictable(r *reservation) []*grant {
 	return found
 }
 
-func (g *grant) yieldsTo(r *reservation) bool { return g.passed && !r.Due.After(g.grantedAt) }
+func (g *grant) yieldsTo(r *reservation) bool { return g.passed && g.wentBefore(r) }
+
+// wentBefore reports whether r may be what a grant passed, or backfilled ahead of.
+// A record does not say that it did either, so a recovered grant is cleared if r
+// would have fitted in its place, or comes after it in their user's own order.
+func (g *grant) wentBefore(r *reservation) bool {
+	if g.recovered {
+		_, larger := r.amounts.Exceeds(g.amounts)
+		if !larger || r.account == g.account && byTurn(&ticket{Claim: g.Claim}, r.ticket) < 0 {
+			return false
+		}
+	}
+	return !r.Due.After(g.grantedAt)
+}
 
 // borrows reports whether a grant has something that is guaranteed to owner, and that r lacks.
 func (s *Scheduler) borrows(g *grant, r *reservation, owner *account) bool {
 	if g.account.Under(owner) {
 		return false
 	}
-	open, _ := s.open(r.ticket, nil)
-	lacks := r.amounts.Beyond(s.free())
-	lacks[roletree.GPUs] = int64(max(r.count-open, 0))
+	lacks := r.amounts.Beyond(s.unreserved(r.ticket))
 	if r.limiting != nil && g.account.Under(r.limiting) {
 		lacks[r.short] = 1
 	}

@@ -23,8 +23,9 @@ type grant struct {
 	amounts amounts
 	// startedAt is zero while it is only offered. Its use up to chargedAt is in the past use.
 	grantedAt, startedAt, chargedAt time.Time
-	// passed is set if it took what was kept for another, for being preemptible.
-	passed bool
+	// passed is set if it took what was kept for another, for being preemptible, and
+	// backfilled if it did for its time limit. If it was recovered, they say only that it may have.
+	passed, backfilled, recovered bool
 	// stopping is set once it is on its way out, and evicted says why if that was decided here.
 	stopping bool
 	evicted  string

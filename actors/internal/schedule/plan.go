@@ -24,6 +24,8 @@ type opening struct {
 	respects []*reservation
 	// passes is set if it takes what is kept for another, and must be evicted in time.
 	passes bool
+	// backfills is set if it counts on its time limit to be out of another's way.
+	backfills bool
 }
 
 // plan first serves each role within its guarantee, where it waits behind no other
@@ -150,7 +152,10 @@ func (p *plan) visit(t *ticket, pinned bool) bool {
 		return false
 	}
 	// A repair or a change of policy may take days, so such a wait holds up nobody.
-	if p.awaitsRepair(t.need) || p.barrier(t, func(at *slot) bool { return at.outOfUse == "" }).cause != nothing {
+	// Nor does a wait to borrow a guarantee, which its owner may never leave idle.
+	firm := *t
+	firm.preemptible = false
+	if p.awaitsRepair(t.need) || p.barrier(&firm, func(at *slot) bool { return at.outOfUse == "" }).cause != nothing {
 		return false
 	}
 
@@ -204,11 +209,11 @@ func (p *plan) opening(t *ticket) *opening {
 	}
 	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.letsBy(t, p.now) })
 	if p.fits(t, ahead) {
-		return &opening{ticket: t, respects: ahead}
+		return &opening{ticket: t, respects: ahead, backfills: true}
 	}
 	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.lendsTo(t) })
 	if t.preemptible && p.fits(t, ahead) {
-		return &opening{ticket: t, respects: ahead, passes: true}
+		return &opening{ticket: t, respects: ahead, passes: true, backfills: t.stay < forever}
 	}
 	return nil
 }

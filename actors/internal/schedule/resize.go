@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 var errShareIsFixed = errors.New("a running task cannot begin or cease to share a GPU, or change its share; run it again")
@@ -87,6 +88,40 @@ func (s *Scheduler) Shrink(claim Claim, keep []string, now time.Time) ([]Decisio
 	}
 	s.revise(g, func() { g.Claim, g.uuids, g.amounts = claim, kept, g.amounts.Min(claim.scalars()) })
 	return s.dispatch(), nil
+}
+
+// CheckRetime fails if the claim's new time limit would delay a task that the
+// attempt backfilled ahead of. It changes nothing.
+func (s *Scheduler) CheckRetime(claim Claim, now time.Time) error {
+	s.now = now
+	g := s.grants[claim.Attempt]
+	if g == nil || !g.backfilled || g.amounts.IsZero() {
+		return nil
+	}
+	// startWith is when r would start if the grant had the given spec.
+	startWith := func(r *reservation, spec *berthv1.TaskSpec) time.Time {
+		defer s.respecify(g, g.Spec)
+		s.respecify(g, spec)
+		return s.reserve(r.ticket, r.ahead, r.limiting, false).start
+	}
+	for _, r := range s.plan().kept {
+		if !g.wentBefore(r) {
+			continue
+		}
+		if due, delayed := startWith(r, g.Spec), startWith(r, claim.Spec); !due.IsZero() && (delayed.IsZero() || delayed.After(due)) {
+			most := g.timeLimit() + due.Sub(g.end())
+			return fmt.Errorf("the task started ahead of task %s because it would end in time, and that limit would delay it; give at most %s",
+				r.Attempt.Task, most.Truncate(time.Second))
+		}
+	}
+	return nil
+}
+
+// respecify changes a holder's time limit, and keeps the holders in order.
+func (s *Scheduler) respecify(g *grant, spec *berthv1.TaskSpec) {
+	s.holders = remove(s.holders, g, byEnd)
+	g.Spec = spec
+	s.holders = insert(s.holders, g, byEnd)
 }
 
 // Retime takes a queued or running attempt's new time limit, and returns what that decides.

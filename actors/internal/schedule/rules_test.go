@@ -317,3 +317,86 @@ func TestAnOfferBecomesAnAllocationWhenItStarts(t *testing.T) {
 		t.Errorf("left over: %v", all)
 	}
 }
+
+func TestAGuaranteeIsReclaimedBesideAnIdleReservation(t *testing.T) {
+	for resource, ask := range map[string]func(string) Claim{
+		"gpus": func(name string) Claim { return gpus(name, 1) },
+		"cpus": func(name string) Claim { return gpus(name, 0).cpus(1) },
+	} {
+		t.Run(resource, func(t *testing.T) {
+			s := scheduler(t, machine(4))
+			s.SetPolicy(policy.Policy{
+				Roles:    roles{"vision": {Guarantee: policy.Resources{resource: 2 * unit}}},
+				Reserved: map[string]policy.Resources{"speech": {resource: unit}},
+			}, epoch)
+			submit(t, s, "abc", ask("a").evictable(), ask("b").evictable(), ask("c").evictable())
+			submit(t, s, "-c", ask("x").in("vision"))
+			granted(t, release(t, s, "c"), "x")
+		})
+	}
+}
+
+func TestATaskThatMustBorrowAGuaranteeHoldsUpNobody(t *testing.T) {
+	s := governed(t, 8, roles{"vision": {Guarantee: count(4)}})
+	submit(t, s, "ac", gpus("a", 1).in("vision"), gpus("b", 8).evictable(), gpus("c", 1).in("speech"))
+	waits(t, s, "b", "Requested 8 gpus but only 6 available")
+	granted(t, append(release(t, s, "a"), release(t, s, "c")...), "b")
+}
+
+// recovered has b running on GPU 0, and GPU 1 free.
+func recovered(t *testing.T, b, queued Claim) *Scheduler {
+	t.Helper()
+	s, err := Recover(capacity, policy.Policy{}, machine(2), []Holding{{Claim: b, UUIDs: []string{"GPU-0"}, StartedAt: epoch}}, []Claim{queued}, epoch)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestRecoveryWorksOutWhoPassedTheHead(t *testing.T) {
+	late, peer := gpus("c", 2).by(7), gpus("a", 0).by(7)
+	late.Due, peer.Spec.Gpus.Devices = epoch.Add(time.Second), []string{"0"}
+	for name, test := range map[string]struct {
+		queued Claim
+		want   string
+	}{
+		"an older task":                   {gpus("a", 2), "-b"},
+		"another user's younger task":     {gpus("c", 2).by(7), "-b"},
+		"its user's more urgent task":     {gpus("c", 2).priority(1), "-b"},
+		"its user's next task":            {gpus("c", 2), ""},
+		"a task that came after it began": {late, ""},
+		"a task that would have fitted":   {peer, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			granted(t, recovered(t, gpus("b", 1).evictable(), test.queued).Observe(machine(2), epoch), test.want)
+		})
+	}
+}
+
+func TestABackfilledTaskCannotBeExtendedIntoTheHeadsTurn(t *testing.T) {
+	s := scheduler(t, machine(2))
+	submit(t, s, "ac", gpus("a", 1).limit(time.Hour), gpus("b", 2), gpus("c", 1).limit(time.Minute))
+	refused(t, s.CheckRetime(gpus("c", 1).limit(time.Hour+time.Second), epoch), "ahead of task b because it would end in time, and that limit would delay it; give at most 1h0m0s")
+	for _, c := range []Claim{gpus("c", 1).limit(time.Hour), gpus("a", 1).limit(9 * time.Hour), gpus("b", 2).limit(9 * time.Hour)} {
+		if err := s.CheckRetime(c, epoch); err != nil {
+			t.Errorf("%s: %v", c.Attempt, err)
+		}
+	}
+	granted(t, release(t, s, "a"), "")
+	refused(t, s.CheckRetime(gpus("c", 1).limit(time.Hour), epoch), "at most 1m0s")
+	granted(t, release(t, s, "b"), "")
+	if err := s.CheckRetime(gpus("c", 1).limit(9*time.Hour), epoch); err != nil {
+		t.Errorf("with nobody waiting: %v", err)
+	}
+
+	s = recovered(t, gpus("b", 1).limit(time.Minute), gpus("a", 2))
+	refused(t, s.CheckRetime(gpus("b", 1).limit(time.Hour), epoch), "at most 1m0s")
+}
+
+func TestATaskWithOnlyCPUsPassesAHeadWithNoKnownStart(t *testing.T) {
+	s := scheduler(t, machine(1))
+	submit(t, s, "ac", gpus("a", 1), gpus("b", 1).cpus(4), gpus("c", 0).cpus(1))
+	granted(t, release(t, s, "a"), "")
+	submit(t, s, "e", gpus("d", 0).cpus(1), gpus("e", 0))
+	granted(t, release(t, s, "c"), "b")
+}

@@ -95,14 +95,14 @@ func Recover(capacity Scalars, rules policy.Policy, view View, held []Holding, q
 	for _, h := range held {
 		g := &grant{
 			Claim: h.Claim, uuids: h.UUIDs, amounts: h.scalars(), stopping: h.Stopping,
-			grantedAt: now, startedAt: h.StartedAt, chargedAt: h.StartedAt,
+			grantedAt: now, startedAt: h.StartedAt, chargedAt: h.StartedAt, recovered: true,
 		}
 		if !h.StartedAt.IsZero() {
 			g.grantedAt = h.StartedAt
 		}
-		// The record does not say whether it passed a reservation, but it did if it
-		// runs while an older claim waits, unless its user's share was the lower.
-		g.passed = g.preemptible() && len(queued) > 0 && byAge(queued[0], h.Claim) < 0
+		if len(queued) > 0 && !queued[0].Due.After(g.grantedAt) {
+			g.passed, g.backfilled = g.preemptible(), g.timed()
+		}
 		if err := s.restore(g); err != nil {
 			return nil, fmt.Errorf("restore the grant of %s: %w", h.Attempt, err)
 		}
@@ -318,7 +318,7 @@ func (s *Scheduler) grant(o *opening) Decision {
 		return Decision{Attempt: o.Attempt, Err: err}
 	}
 	s.overtake(o.ticket)
-	s.hold(&grant{Claim: o.Claim, uuids: ledger.UUIDs(gpus), amounts: o.amounts, grantedAt: s.now, passed: o.passes})
+	s.hold(&grant{Claim: o.Claim, uuids: ledger.UUIDs(gpus), amounts: o.amounts, grantedAt: s.now, passed: o.passes, backfilled: o.backfills})
 	return Decision{Attempt: o.Attempt, GPUs: gpus}
 }
 
