@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/berth/berth/actors/internal/container"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/messages"
@@ -35,7 +36,7 @@ func (n *Node) Update(ctx context.Context, caller messages.Identity, request *be
 		changes = append(changes, resize)
 	}
 	if request.GetTimeLimit() != nil {
-		retime, err := n.newTimeLimit(record, request)
+		retime, err := n.newTimeLimit(ctx, c, record, request)
 		if err != nil {
 			return nil, err
 		}
@@ -71,7 +72,7 @@ func newSize(record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle
 	return size, err
 }
 
-func (n *Node) newTimeLimit(record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle.Retime, error) {
+func (n *Node) newTimeLimit(ctx context.Context, c *crew, record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle.Retime, error) {
 	spec, limit := record.Current(), request.GetTimeLimit().AsDuration()
 	if limit <= 0 {
 		return lifecycle.Retime{}, Invalid.wrap(errors.New("a time limit must be above 0; give the new whole limit, such as 12h"))
@@ -81,7 +82,12 @@ func (n *Node) newTimeLimit(record store.Record, request *berthv1.UpdateTaskRequ
 	}
 	spec.TimeLimit = request.GetTimeLimit()
 	err := Invalid.wrap(checkSpec(&berthv1.TaskSpec{Image: spec.GetImage(), TimeLimit: spec.GetTimeLimit()}))
-	return lifecycle.Retime{Limit: limit}, cmp.Or(err, n.governance.limitTime(spec))
+	if err = cmp.Or(err, n.governance.limitTime(spec)); err != nil {
+		return lifecycle.Retime{}, err
+	}
+	claim := container.Claim(record)
+	claim.Spec = spec
+	return lifecycle.Retime{Limit: limit}, NotNow.wrap(c.Allocator.CheckRetime(ctx, claim))
 }
 
 // Retry runs again the indexes of an ended array that did not succeed.
