@@ -141,7 +141,7 @@ func (w *world) checkWaits() {
 
 func TestEveryRuleHoldsThroughRandomHistories(t *testing.T) {
 	forSeeds(t, func(t *testing.T, random *rand.Rand) {
-		w := newWorld(t, 8, labSize, anyRules(random))
+		w := newWorld(t, labSize, anyRules(random))
 		w.decided = func(decisions []Decision) {
 			w.checkBooks()
 			w.checkFloors()
@@ -167,7 +167,7 @@ func TestATaskThatAsksForNothingNeverWaits(t *testing.T) {
 		for i := 0; i < len(jobs); i += 4 {
 			jobs[i].Spec.Gpus, jobs[i].Spec.Cpus = nil, 0
 		}
-		newWorld(t, 8, labSize, anyRules(random)).play(jobs)
+		newWorld(t, labSize, anyRules(random)).play(jobs)
 		for i := 0; i < len(jobs); i += 4 {
 			if j := jobs[i]; !j.started.Equal(j.Due) {
 				t.Errorf("%s, with %v, waited %v", j.Attempt, j.Spec, j.started.Sub(j.Due))
@@ -180,7 +180,7 @@ func TestTheSameHistoryGivesTheSameDecisionsWhoeverLooks(t *testing.T) {
 	var histories [2][]string
 	for i := range histories {
 		random := rand.New(rand.NewPCG(1, 2))
-		w := newWorld(t, 8, labSize, anyRules(random))
+		w := newWorld(t, labSize, anyRules(random))
 		if i == 1 {
 			w.decided = func([]Decision) { w.Explain() }
 		}
@@ -195,7 +195,7 @@ func TestTheSameHistoryGivesTheSameDecisionsWhoeverLooks(t *testing.T) {
 func TestOneUserWithNoLimitsIsServedInOrder(t *testing.T) {
 	forSeeds(t, func(t *testing.T, random *rand.Rand) {
 		jobs := arrivals(random, 60, func(j *job) { j.cpus(pick(random, 0.0, 2, 9)) })
-		newWorld(t, 8, labSize, policy.Policy{}).play(jobs)
+		newWorld(t, labSize, policy.Policy{}).play(jobs)
 		if jobs[0].started.IsZero() || !slices.IsSortedFunc(jobs, func(a, b *job) int { return a.started.Compare(b.started) }) {
 			t.Error("a job started before an earlier one")
 		}
@@ -206,7 +206,7 @@ func TestOneUserWithNoLimitsIsServedInOrder(t *testing.T) {
 func TestBackfillNeverDelaysTheHead(t *testing.T) {
 	passes := 0
 	forSeeds(t, func(t *testing.T, random *rand.Rand) {
-		w := newWorld(t, 8, labSize, policy.Policy{Roles: roles{"a": {Limit: count(6)}}})
+		w := newWorld(t, labSize, policy.Policy{Roles: roles{"a": {Limit: count(6)}}})
 		promised := map[messages.AttemptID]time.Time{}
 		w.decided = func(decisions []Decision) {
 			for _, decision := range decisions {
@@ -241,7 +241,7 @@ func TestBackfillNeverDelaysTheHead(t *testing.T) {
 
 func TestALargeTaskStartsAmidEndlessSmallOnes(t *testing.T) {
 	forSeeds(t, func(t *testing.T, random *rand.Rand) {
-		w := newWorld(t, 8, labSize, policy.Policy{Roles: roles{"a": {Limit: count(6)}, "b": {Guarantee: count(random.Int64N(3))}}})
+		w := newWorld(t, labSize, policy.Policy{Roles: roles{"a": {Limit: count(6)}, "b": {Guarantee: count(random.Int64N(3))}}})
 		jobs := arrivals(random, 150, func(j *job) {
 			anything(random)(j)
 			j.Due = epoch.Add(j.Due.Sub(epoch) / 2)

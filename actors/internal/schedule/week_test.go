@@ -75,7 +75,7 @@ func (sum *tally) play(t testing.TB, jobs []*job) {
 	for role, weight := range weights {
 		rules[role] = policy.Role{Weight: weight}
 	}
-	newWorld(t, 8, Scalars{MilliCPUs: 64_000}, policy.Policy{Roles: rules}).play(jobs)
+	newWorld(t, Scalars{MilliCPUs: 64_000}, policy.Policy{Roles: rules}).play(jobs)
 	for _, j := range jobs {
 		if !j.ended {
 			t.Fatalf("%s never ran", j.Attempt)
@@ -92,7 +92,8 @@ func (sum *tally) play(t testing.TB, jobs []*job) {
 		for _, j := range jobs {
 			if j.Due.After(now) {
 				break
-			} else if j.started.After(now) {
+			}
+			if j.started.After(now) {
 				waiting[j.User] = true
 			} else if j.ends.After(now) {
 				held[j.User] += float64(len(j.uuids)) * tick.Hours()

@@ -36,9 +36,10 @@ type world struct {
 	decided func([]Decision)
 }
 
-func newWorld(t testing.TB, gpus int, capacity Scalars, rules policy.Policy) *world {
+// newWorld has 8 GPUs.
+func newWorld(t testing.TB, capacity Scalars, rules policy.Policy) *world {
 	t.Helper()
-	s, err := Recover(capacity, rules, machine(gpus), nil, nil, epoch)
+	s, err := Recover(capacity, rules, machine(8), nil, nil, epoch)
 	if err != nil {
 		t.Fatal(err)
 	}
