@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sync/singleflight"
 	"google.golang.org/protobuf/proto"
 
@@ -83,7 +84,7 @@ func (r *Runtime) confine(ctx context.Context, launch *messages.Launch) error {
 }
 
 func layoutRequest(launch *messages.Launch, defaults engine.Defaults) rootfs.Request {
-	request := rootfs.Request{Reserved: []string{engine.SandboxPath}, Volumes: defaults.Volumes}
+	request := rootfs.Request{Reserved: []string{engine.SandboxPath}, Volumes: defaults.Volumes, HidesDevices: true}
 	for _, m := range launch.Spec.GetMounts() {
 		request.Targets = append(request.Targets, m.GetTarget())
 	}
@@ -101,10 +102,11 @@ func layoutRequest(launch *messages.Launch, defaults engine.Defaults) rootfs.Req
 // makeOwnFolders makes a sandbox that only its owner can use, from the node too.
 func (r *Runtime) makeOwnFolders(attempt messages.AttemptID, owner messages.Identity) error {
 	task := r.root.Task(attempt.Task)
-	if err := os.MkdirAll(string(r.root.Attempt(attempt)), 0o700); err != nil {
+	if err := os.MkdirAll(r.attemptPath(attempt, blankSandbox), 0o700); err != nil {
 		return err
 	}
-	return errors.Join(os.Chmod(string(r.root), 0o711), os.Chmod(string(task), 0o711), makeOwned(task.Sandbox(), owner))
+	return errors.Join(os.Chmod(string(r.root), 0o711), os.Chmod(string(task), 0o711), makeOwned(task.Sandbox(), owner),
+		renameio.Symlink(task.Sandbox(), r.attemptPath(attempt, engine.SandboxLink)))
 }
 
 // makeOwned makes a folder for a user, inside one that only root can change.
@@ -117,10 +119,10 @@ func makeOwned(folder string, owner messages.Identity) error {
 
 // enterSafely keeps the runtime, which enters the working folder as root, from
 // doing so inside a mount. It does that again for each health check, by when
-// the task may have put a link there.
+// the task may have put a link there, if only to the sandbox or /dev/shm.
 func enterSafely(spec *berthv1.TaskSpec, defaults engine.Defaults, layout *rootfs.Layout, workDir string) {
 	resolved, entered := layout.Resolve(workDir)
-	if entered == "" && (spec.GetHealthCheck() == nil || len(spec.GetMounts()) == 0 || resolved == "/") {
+	if entered == "" && (spec.GetHealthCheck() == nil || resolved == "/") {
 		spec.WorkingDir = resolved
 		return
 	}

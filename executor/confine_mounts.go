@@ -17,6 +17,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/pin"
 	"github.com/berth/berth/executor/internal/rootfs"
 	"github.com/berth/berth/messages"
@@ -32,6 +33,7 @@ const checkLimit = 3 * time.Second
 const (
 	mountsLink   = "mounts"
 	blanksFolder = "blanks"
+	blankSandbox = "blank"
 	sourcesFile  = "sources.json"
 )
 
@@ -82,7 +84,10 @@ func (r *Runtime) source(launch *messages.Launch, index int) (pin.Source, error)
 // pinMounts returns the mounts that the engine is to make.
 func (r *Runtime) pinMounts(ctx context.Context, launch *messages.Launch, layout *rootfs.Layout) (mounts []*berthv1.Mount, err error) {
 	var wanted []pin.Mount
-	var sources []placed
+	// The owner can move into the sandbox, from the node, a file that they can't read.
+	sandbox := r.root.Task(launch.Attempt.Task).Sandbox()
+	inside, _ := layout.Resolve(engine.SandboxPath)
+	sources := []placed{{pin.Source{Base: filepath.Dir(sandbox), Path: filepath.Base(sandbox)}, []string{engine.SandboxPath, inside}}}
 	var pinned []int // The spec's index of each that is wanted.
 	for _, i := range rootfs.Outermost(layout.Targets) {
 		m, target, parent := launch.Spec.GetMounts()[i], layout.Targets[i], slices.Index(pinned, layout.Around(i))
@@ -103,9 +108,6 @@ func (r *Runtime) pinMounts(ctx context.Context, launch *messages.Launch, layout
 		wanted, pinned = append(wanted, next), append(pinned, i)
 		sources = append(sources, placed{next.Source, []string{path.Clean(m.GetTarget()), target}})
 	}
-	if len(wanted) == 0 {
-		return mounts, nil
-	}
 
 	pins, err := r.pin(ctx, launch, wanted)
 	if err != nil {
@@ -125,6 +127,9 @@ func (r *Runtime) pinMounts(ctx context.Context, launch *messages.Launch, layout
 }
 
 func (r *Runtime) pin(ctx context.Context, launch *messages.Launch, wanted []pin.Mount) ([]pin.Pinned, error) {
+	if len(wanted) == 0 {
+		return nil, nil
+	}
 	namespace, err := r.engine.MountNamespace(ctx)
 	if err != nil {
 		return nil, err
@@ -157,14 +162,22 @@ func (r *Runtime) pinFolder(attempt messages.AttemptID) string {
 // unconfine takes the user's files out of the engine's reach. A container that
 // has started keeps them, and one that has not must never start.
 func (r *Runtime) unconfine(attempt messages.AttemptID) error {
-	link := r.attemptPath(attempt, mountsLink)
 	if err := pin.Unpin(r.pinFolder(attempt)); err != nil {
 		return err
 	}
-	if target, err := os.Readlink(link); err == nil && target != blanksFolder {
-		_ = renameio.Symlink(blanksFolder, link) // On a full disk, only copies out of the task fail.
-	}
+	_ = r.blankOut(attempt) // On a full disk, only copies out of the task fail.
 	return nil
+}
+
+// blankOut turns the engine's links to a user's mounts and sandbox to empty files.
+func (r *Runtime) blankOut(attempt messages.AttemptID) (err error) {
+	for name, blank := range map[string]string{mountsLink: blanksFolder, engine.SandboxLink: blankSandbox} {
+		link := r.attemptPath(attempt, name)
+		if target, missing := os.Readlink(link); missing == nil && target != blank {
+			err = errors.Join(err, renameio.Symlink(blank, link))
+		}
+	}
+	return err
 }
 
 // unpin is unconfine as soon as it can be done, so that a task's mounts don't
@@ -175,8 +188,8 @@ func (r *Runtime) unpin(attempt messages.AttemptID) {
 	}
 }
 
-// copyConfined copies what is in a user's mount, as that user. For any other
-// path, it sees that the engine, which reads as root, will find those mounts empty.
+// copyConfined copies what is in a user's mount or sandbox, as that user. For any
+// other path, it sees that the engine, which reads as root, will find those empty.
 func (r *Runtime) copyConfined(ctx context.Context, attempt messages.AttemptID, name string, to io.Writer) (done bool, err error) {
 	dir := r.root.Attempt(attempt)
 	launch, err := dir.Launch()
@@ -190,7 +203,7 @@ func (r *Runtime) copyConfined(ctx context.Context, attempt messages.AttemptID, 
 	if status.Progress.StartedAt.IsZero() && status.Exit == nil {
 		return false, errors.New("the task is still starting; try again once it runs")
 	}
-	if err := r.unconfine(attempt); err != nil {
+	if err := errors.Join(pin.Unpin(r.pinFolder(attempt)), r.blankOut(attempt)); err != nil {
 		return false, err
 	}
 	record, err := os.ReadFile(r.attemptPath(attempt, sourcesFile))

@@ -90,7 +90,7 @@ func (b *Build) take(ctx context.Context, step *parser.Node) error {
 	case verb == "RUN":
 		return b.run(ctx, step)
 	case verb == "COPY", verb == "ADD":
-		return b.copy(verb, step)
+		return b.copy(ctx, verb, step)
 	case verb == "CMD", verb == "ENTRYPOINT", verb == "HEALTHCHECK", verb == "ONBUILD":
 		b.stage.last = append(b.stage.last, step.Original)
 	default:

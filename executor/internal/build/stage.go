@@ -108,8 +108,29 @@ func (b *Build) declare(ctx context.Context, words []string) error {
 	return nil
 }
 
+// settle is flush, and then checks any files that may be devices, before the engine next opens one.
+func (b *Build) settle(ctx context.Context) (engine.Defaults, error) {
+	s := b.stage
+	defaults, err := b.flush(ctx)
+	if err == nil && (s.unchecked || len(defaults.Volumes) > 0) {
+		s.unchecked, err = false, b.Check(s.image)
+	}
+	return defaults, err
+}
+
 // copy writes a COPY or ADD afresh, so that the engine finds no flag but these.
-func (b *Build) copy(verb string, step *parser.Node) error {
+func (b *Build) copy(ctx context.Context, verb string, step *parser.Node) error {
+	chowns := slices.ContainsFunc(step.Flags, func(flag string) bool { return strings.HasPrefix(flag, "--chown=") })
+	if b.stage.unchecked || chowns {
+		if _, err := b.settle(ctx); err != nil {
+			return err
+		}
+	}
+	if chowns && b.stage.image != scratch {
+		if err := b.Engine.CheckAccounts(ctx, b.stage.image); err != nil {
+			return err
+		}
+	}
 	line := []string{verb}
 	b.stage.unchecked = b.stage.unchecked || verb == "ADD"
 	fromImage := false
@@ -117,6 +138,9 @@ func (b *Build) copy(verb string, step *parser.Node) error {
 		if name, ok := strings.CutPrefix(flag, "--from="); ok {
 			id, err := b.image(name)
 			if err != nil {
+				return err
+			}
+			if err := b.Check(id); err != nil {
 				return err
 			}
 			flag, fromImage, b.stage.unchecked = "--from="+id, true, true
@@ -131,18 +155,12 @@ func (b *Build) copy(verb string, step *parser.Node) error {
 
 func (b *Build) run(ctx context.Context, step *parser.Node) error {
 	s := b.stage
-	defaults, err := b.flush(ctx)
+	defaults, err := b.settle(ctx)
 	if err != nil {
 		return err
 	}
 	if s.image == scratch {
 		return errors.New("there is nothing in the image to run; COPY a program first")
-	}
-	if s.unchecked || len(defaults.Volumes) > 0 {
-		if err := b.Check(s.image); err != nil {
-			return err
-		}
-		s.unchecked = false
 	}
 	command := words(step)
 	if !step.Attributes["json"] {

@@ -19,8 +19,6 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
-const maxStepProcesses = 8192
-
 // Assemble has the engine's own builder carry out a Dockerfile that runs
 // nothing, and returns the image's id.
 func (c *Client) Assemble(ctx context.Context, files io.Reader, dockerfile string, args map[string]string, noCache bool) (id string, err error) {
@@ -66,22 +64,19 @@ func (c *Client) RunStep(ctx context.Context, imageID string, command []string, 
 	if err != nil {
 		return "", err
 	}
-	host := &container.HostConfig{
-		// Not the default runtime, which may be NVIDIA's and hand out the GPUs that the image asks for.
-		Runtime: "runc",
-		// The node's own processes could open a device node, through /proc/PID/root.
-		CapDrop:     []string{"MKNOD", "NET_RAW"},
-		SecurityOpt: []string{"no-new-privileges"},
-		IpcMode:     "private",
-		LogConfig:   container.LogConfig{Type: "none"},
-		Resources:   container.Resources{PidsLimit: new(int64(maxStepProcesses))},
+	step, host, err := stepContainer(imageID, defaults.User, command)
+	if err != nil {
+		return "", err
 	}
-	err = c.withScratch(ctx, &container.Config{Image: imageID, Entrypoint: command}, host, func(api *client.Client, scratch string) error {
+	err = c.withScratch(ctx, step, host, func(api *client.Client, scratch string) error {
+		if err := checkAccounts(ctx, api, scratch); err != nil {
+			return err
+		}
 		if err := runToEnd(ctx, api, scratch, output); err != nil {
 			return err
 		}
 		// The engine fills in the rest from the container, and a nil entrypoint too.
-		config := &container.Config{Entrypoint: append([]string{}, defaults.Entrypoint...), Cmd: defaults.Cmd, Shell: defaults.Shell}
+		config := &container.Config{User: defaults.User, Entrypoint: append([]string{}, defaults.Entrypoint...), Cmd: defaults.Cmd, Shell: defaults.Shell}
 		committed, err := api.ContainerCommit(ctx, scratch, container.CommitOptions{Config: config, Comment: comment})
 		id = committed.ID
 		return err

@@ -22,9 +22,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// FurnishingFile, in an attempt's folder, is a tar archive that is unpacked
+// FurnishingFile is a tar archive, in an attempt's folder, that is unpacked
 // over a user's container before it starts.
 const FurnishingFile = "furnishing.tar"
+
+// SandboxLink, in a user's attempt's folder, is the engine's way to the sandbox.
+// Once the container has started it leads to an empty folder.
+const SandboxLink = "sandbox"
+
+func (p Plan) attemptFile(name string) string {
+	return filepath.Join(filepath.Dir(filepath.Dir(p.Token)), name)
+}
 
 // confine makes the container its owner's, and no more. The Runtime has already
 // put sources that can't be swapped in place of the spec's.
@@ -46,6 +54,9 @@ func (p Plan) confine(config *container.Config, host *container.HostConfig) {
 	host.Privileged, host.CapAdd, host.CapDrop = false, nil, []string{"ALL"}
 	host.SecurityOpt = append(host.SecurityOpt, "no-new-privileges")
 	for i, m := range host.Mounts {
+		if m.Source == p.Sandbox {
+			host.Mounts[i].Source = p.attemptFile(SandboxLink)
+		}
 		if m.Type == mount.TypeBind && m.ReadOnly {
 			// What is mounted inside a read-only mount keeps its own mode.
 			host.Mounts[i].BindOptions = &mount.BindOptions{ReadOnlyNonRecursive: true}
@@ -58,8 +69,7 @@ func (p Plan) furnish(ctx context.Context, api *client.Client, id string) error 
 	if p.Owner == nil {
 		return nil
 	}
-	attemptDir := filepath.Dir(filepath.Dir(p.Token))
-	archive, err := os.Open(filepath.Join(attemptDir, FurnishingFile))
+	archive, err := os.Open(p.attemptFile(FurnishingFile))
 	if err != nil {
 		return err
 	}
@@ -115,8 +125,7 @@ func (c *Client) Defaults(ctx context.Context, imageID string) (Defaults, error)
 
 // Export passes read a tar archive of an image's files, as a container would have them.
 func (c *Client) Export(ctx context.Context, imageID string, read func(io.Reader) error) error {
-	config := &container.Config{Image: imageID, Entrypoint: []string{"/never-started"}}
-	return c.withScratch(ctx, config, &container.HostConfig{NetworkMode: "none"}, func(api *client.Client, id string) error {
+	return c.withFiles(ctx, imageID, func(api *client.Client, id string) error {
 		files, err := api.ContainerExport(ctx, id)
 		if err != nil {
 			return err
@@ -124,6 +133,12 @@ func (c *Client) Export(ctx context.Context, imageID string, read func(io.Reader
 		defer files.Close()
 		return read(files)
 	})
+}
+
+// withFiles makes a container only to look at an image's files.
+func (c *Client) withFiles(ctx context.Context, imageID string, use func(api *client.Client, id string) error) error {
+	config := &container.Config{Image: imageID, Entrypoint: []string{"/never-started"}}
+	return c.withScratch(ctx, config, &container.HostConfig{NetworkMode: "none"}, use)
 }
 
 // scratchPrefix begins the names of this instance's containers that are no

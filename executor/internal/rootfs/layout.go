@@ -35,15 +35,20 @@ type Request struct {
 	Reserved, Touched []string
 	// Volumes are those that the image declares.
 	Volumes []string
+	// HidesDevices says that nothing will open the image's own /dev. The engine's builder would.
+	HidesDevices bool
 }
 
 // Lay fails unless root can make every mount point without entering a mount.
 // The user's own targets may be inside one another: see Around.
 func (s *Survey) Lay(request Request) (*Layout, error) {
+	if s.Device != "" && !request.HidesDevices {
+		return nil, fmt.Errorf("it has a device node at %.300q, which the engine could open as root; build from another image", s.Device)
+	}
 	l := &Layout{survey: s, mounted: []string{"/proc", "/sys", "/dev"}, Targets: make([]string, len(request.Targets))}
 	for _, point := range request.Reserved {
 		resolved, _ := l.Resolve(point)
-		if slices.Contains(l.mounted, resolved) {
+		if resolved == "/" || slices.Contains(l.mounted, resolved) {
 			return nil, fmt.Errorf("in this image, %s is a link to %.300q, where berth can't mount; use another image", point, resolved)
 		}
 		l.mounted = append(l.mounted, resolved)
@@ -68,7 +73,7 @@ func (s *Survey) Lay(request Request) (*Layout, error) {
 	}
 	for _, volume := range request.Volumes {
 		resolved, _ := l.Resolve(volume)
-		if resolved == "/etc" || slices.Contains(reserved, resolved) {
+		if resolved == "/" || resolved == "/etc" || slices.Contains(reserved, resolved) {
 			return nil, fmt.Errorf("the image has a volume at %.300q, which is for admins only; use another image", resolved)
 		}
 		l.Volumes = append(l.Volumes, resolved)

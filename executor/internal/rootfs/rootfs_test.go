@@ -28,7 +28,13 @@ func TestASurveySeesThroughHardLinks(t *testing.T) {
 	survey, err := read(t, hidden, tar.Header{Name: "chroot/null", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3},
 		tar.Header{Name: "a", Typeflag: tar.TypeSymlink, Linkname: "/to"}, tar.Header{Name: "b", Typeflag: tar.TypeLink, Linkname: "a"})
 	if err != nil || survey.Links["/b"] != "/to" {
-		t.Errorf("got %+v, %v", survey, err)
+		t.Fatalf("got %+v, %v", survey, err)
+	}
+	if _, err := survey.Lay(Request{HidesDevices: true}); err != nil {
+		t.Errorf("a device that a task can't see was refused: %v", err)
+	}
+	if _, err := survey.Lay(Request{}); err == nil {
+		t.Error("a build was let near a device")
 	}
 	if _, err := read(t, hidden, tar.Header{Name: "shown", Typeflag: tar.TypeLink, Linkname: "dev/loop0"}); err == nil {
 		t.Error("a second name for a device was let through")
@@ -58,6 +64,8 @@ func TestRootNeverWalksIntoAMount(t *testing.T) {
 		{nil, []string{"/dev/shm/x"}, nil, "is taken"},
 		{nil, []string{"/berth/sandbox/x"}, nil, "is taken"},
 		{links{"/v": "/dev"}, nil, []string{"/v"}, "has a volume"},
+		{links{"/v": "/"}, nil, []string{"/v"}, "has a volume"},
+		{links{"/berth/sandbox": "/"}, nil, nil, "can't mount"},
 	} {
 		layout, err := (&Survey{Links: c.links}).Lay(Request{Targets: c.targets, Volumes: c.volumes, Reserved: []string{"/berth/sandbox"}})
 		got := fmt.Sprint(err)

@@ -26,6 +26,8 @@ type Survey struct {
 	// HomeFolders are the folders of the top two levels of each home.
 	HomeFolders   []string
 	Passwd, Group string
+	// Device is one of the nodes under /dev that are not harmless, if there are any.
+	Device string
 }
 
 var homeFolder = regexp.MustCompile(`^(/root|/home/[^/]+)(/[^/]+){1,2}$`)
@@ -57,7 +59,7 @@ func Read(files io.Reader) (*Survey, error) {
 		case device && !strings.HasPrefix(name, "/dev/"):
 			return nil, fmt.Errorf("it has a device node at %.300q, and devices are for admins only", name)
 		case device:
-			hidden[name] = true
+			hidden[name], s.Device = true, name
 			linkBytes += len(name)
 		case kind == tar.TypeSymlink:
 			s.Links[name] = target

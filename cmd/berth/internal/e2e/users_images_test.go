@@ -55,6 +55,33 @@ func usersBuildWithoutPrivileges(_ *testing.T, o *office) {
 	bob.build(nil, from, "ADD node.tar /", "RUN true").wantFailure("device node")
 	bob.build([]string{"-t", "noded"}, from, "ADD node.tar /").wantCode(0)
 	bob.runIn("noded", "true").wantFailure("device node", "/node")
+	bob.build(nil, from, "ADD node.tar /dev/", "COPY node.tar /").wantFailure("device node", "/dev/node")
+	bob.build(nil, from, "COPY --from=noded /bin/busybox /x").wantFailure("device node", "/node")
+
+	bob.build(nil, from, "RUN rm -f /etc/passwd && mkfifo /etc/passwd", "RUN true").wantFailure("/etc/passwd is not a plain file")
+	bob.build(nil, from, "RUN ln -sf /bin/busybox /etc/group", "COPY --chown=a:b node.tar /").wantFailure("/etc/group is not a plain file")
+}
+
+func usersCannotReachTheirBuilds(t *testing.T, o *office) {
+	bob := o.bob()
+	accounts := `RUN printf '%s:x:%s:%s::/:/bin/sh\n' root 61102 61102 bob 61102 61102 _apt 42 65534 >/etc/passwd`
+	from := "FROM " + image
+	wantContains(t, "the output", bob.build(nil, from, accounts, "USER root", "RUN echo is-$(id -u)", `RUN su _apt -c 'echo is-$(id -u)'`).wantCode(0).stderr,
+		"\nis-0\n", "\nis-42\n")
+	bob.build(nil, from, accounts, "RUN su bob -c true").wantFailure("not permitted", "line 3")
+
+	const marker = "step-of-bob-4471"
+	o.write(bob.home+"/Dockerfile", steps(from, accounts, "USER bob",
+		"RUN trap 'exit 0' USR1; grep CapBnd /proc/self/status >&2; echo is-$(id -u):$(id -g); while sleep 0.1; do : "+marker+"; done"), bob.uid, 0o644)
+	build := bob.start(o.command("build", "-t", "bobs", "."))
+	build.awaitStderr("\nis-61102:0\n")
+	find := `for p in $(grep -l 'step-of-bob-447[1]' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3); do ls /proc/$p/root/bin/busybox; kill -USR1 $p; done; true`
+	looked := bob.shell(find).wantCode(0)
+	wantEqual(t, "what bob's shell sees of his step", looked.stdout, "")
+	wantContains(t, "the error of bob's shell", looked.stderr, "Permission denied")
+	built := build.wait().wantCode(0)
+	wantContains(t, "the output", built.stderr, "CapBnd:\t0000000000000000")
+	wantEqual(t, "the image's user", strings.TrimSpace(o.docker("inspect", "-f", "{{.Config.User}}", strings.TrimSpace(built.stdout))), "bob")
 }
 
 func usersLoadTheirOwnImages(t *testing.T, o *office) {

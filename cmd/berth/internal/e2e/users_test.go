@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/berth/berth/messages/berthv1"
@@ -17,6 +18,7 @@ func TestUsers(t *testing.T) {
 		"the socket admits only its groups":               usersAreAdmittedByGroup,
 		"a task runs as its owner and no more":            usersTasksRunAsThem,
 		"what amounts to root is refused by name":         usersAreRefusedRoot,
+		"a request past the limit is refused":             usersAreRefusedHugeRequests,
 		"images made for root work":                       usersRunREADMELines,
 		"a stranger sees little and touches nothing":      usersAreStrangers,
 		"a mount needs the caller's own access":           usersMountOnlyWhatTheyReach,
@@ -26,6 +28,7 @@ func TestUsers(t *testing.T) {
 		"a hung mount stalls only its own task":           usersHungMountStallsOneTask,
 		"a build makes a tag of the caller's own":         usersBuildTheirOwnImages,
 		"a build has no privileges":                       usersBuildWithoutPrivileges,
+		"a build is out of its caller's reach":            usersCannotReachTheirBuilds,
 		"a load replaces nobody else's tag":               usersLoadTheirOwnImages,
 		"a registry gets the caller's login and no other": usersPullWithTheirOwnLogins,
 	} {
@@ -81,6 +84,11 @@ func usersAreRefusedRoot(_ *testing.T, o *office) {
 	}
 }
 
+func usersAreRefusedHugeRequests(t *testing.T, o *office) {
+	_, err := o.api.Launch(o.context(), &berthv1.TaskSpec{Image: image, Command: []string{strings.Repeat("x", 1<<20)}})
+	wantContains(t, "the error", fmt.Sprint(err), strconv.Itoa(1<<20))
+}
+
 func usersRunREADMELines(_ *testing.T, o *office) {
 	alice, bob := o.alice(), o.bob()
 	alice.run("echo weights >~/.ollama/model; touch ~/.cache/huggingface/model; mkdir ~/.cache/vllm; touch /home/jovyan/work/book /t/x /anon/x; ulimit -s",
@@ -95,11 +103,33 @@ func usersRunREADMELines(_ *testing.T, o *office) {
 
 func usersAreStrangers(t *testing.T, o *office) {
 	alice, bob := o.alice(), o.bob()
-	id := alice.submit(steps("echo argument-7731", forever), "-e", "TOKEN=variable-7731", "-v", alice.home+":/mount-7731")
+	imageID := alice.build([]string{"-t", "private"}, "FROM "+image, "ENV PRIVATE=1").wantCode(0).stdout[len("sha256:"):][:12]
+	events := bob.start(o.command("events", "--json"))
+	// Until it has seen one task, the stream may not be connected.
+	var failed string
+	for failed == "" || !strings.Contains(events.stdout.String(), failed) {
+		failed = alice.must("run", "-d", "--network=none", "-e", "TOKEN=variable-7731", "private", "/missing-7731")
+		o.awaitState(failed, berthv1.TaskFailed)
+		if !events.running() {
+			t.Fatal(events.wait())
+		}
+	}
+	const unstarted = "unstarted"
+	alice.berth("run", "--name", unstarted, "--network=none", "--init=false", "-e", "TOKEN=variable-7731", "private", "/missing-7731").wantCode(127)
+	wantContains(t, "the reason", o.awaitState(unstarted, berthv1.TaskFailed).GetReason(), "missing-7731")
+	id := strings.TrimSpace(alice.runIn("private", steps("echo argument-7731", forever), "-d", "-e", "TOKEN=variable-7731", "-v", alice.home+":/mount-7731").wantCode(0).stdout)
 	o.awaitStdout(id, "argument")
 	wantContains(t, "bob's ps", bob.must("ps"), id[:8], "alice")
 	wantContains(t, "alice's inspect", alice.must("inspect", id), "argument-7731", "variable-7731")
-	wantNowhere(t, "-7731", bob.must("ps", "--json"), bob.must("inspect", id), bob.must("trace", "--json", id), o.daemon.stderr.String())
+	events.awaitStdout(id)
+	seen := []string{events.stdout.String(), bob.must("ps", "-a", "--json")}
+	for _, task := range []string{id, failed, unstarted} {
+		seen = append(seen, bob.must("inspect", task), bob.must("trace", "--json", task))
+	}
+	wantNowhere(t, "-7731", seen...)
+	wantNowhere(t, imageID, seen...)
+	wantNowhere(t, "variable-7731", o.daemon.stderr.String())
+	wantNowhere(t, "argument-7731", o.daemon.stderr.String())
 	wantNowhere(t, "variable-7731", alice.must("trace", "--json", id), bob.shell("cat /proc/[0-9]*/cmdline").stdout)
 	for _, args := range [][]string{
 		{"logs", id}, {"stop", id}, {"kill", id}, {"rm", "-f", id}, {"exec", id, "true"}, {"attach", id},
@@ -164,6 +194,13 @@ func usersGainNothingFromTheEngine(t *testing.T, o *office) {
 	o.wantOwner(alice.home+"/project/sub/data", alice.uid)
 	o.wantMissing(alice.home + "/project/sub/data/x")
 
+	// With no mounts, a task can still turn its working folder into a link to the sandbox.
+	checked := alice.submit(steps("pwd", forever), "-w", "/root/work", "--health-cmd=true", "--label=checked")
+	o.awaitStdout(checked, "/root/work\n")
+	container := strings.TrimSpace(o.docker("ps", "-q", "--filter=label=checked"))
+	wantEqual(t, "the folder that root enters", strings.TrimSpace(o.docker("inspect", "-f", "{{.Config.WorkingDir}}", container)), "/")
+	alice.must("kill", checked)
+
 	o.alice().build([]string{"-t", "linked"}, "FROM "+image, "RUN ln -s /h/roots /berth && echo 61002:x:0: >/etc/group").wantCode(0)
 	alice.runIn("linked", "true", "-v", home).wantFailure("/berth/sandbox", "inside the mount")
 	o.wantMissing(roots + "/sandbox")
@@ -174,12 +211,20 @@ func usersCopyAsThemselves(_ *testing.T, o *office) {
 	alice := o.alice()
 	work := o.mkdir(alice.home+"/work", alice.uid, 0o755)
 	o.vault(work)
-	alice.run("mkdir /w/out; echo mounted >/w/out/a; echo layer >/tmp/b; ln -s /w/vault/inner /tmp/link", "-v", work+":/w", "--name=copied").wantCode(0)
+	alice.run("mkdir /w/out; echo mounted >/w/out/a; echo layer >/tmp/b; ln -s /w/vault/inner /tmp/link; ln -s $BERTH_SANDBOX /tmp/sandbox", "-v", work+":/w", "--name=copied").wantCode(0)
+	sandbox := o.task("copied").GetSandbox()
+	o.write(alice.home+"/roots", "treasure\n", 0, 0o600)
+	alice.shell("echo own >" + sandbox + "/own; mv roots " + sandbox).wantCode(0)
+	alice.must("cp", "copied:/berth/sandbox/own", ".")
+	alice.berth("cp", "copied:/berth/sandbox/roots", ".").wantFailure("permission denied")
+	alice.berth("cp", "copied:/tmp/sandbox/roots", ".").wantFailure("/tmp/sandbox/roots")
+	alice.must("cp", "copied:/berth", ".")
+	alice.shell("cat own; find berth").wantStdout("own", "berth", "berth/sandbox")
 	alice.must("cp", "copied:/w/out", ".")
 	alice.must("cp", "copied:/tmp/b", ".")
 	alice.shell("cat out/a b").wantStdout("mounted", "layer")
 	alice.berth("cp", "copied:/w/vault/inner/secret", ".").wantFailure("permission denied")
-	alice.berth("cp", "copied:/tmp/link/secret", ".").wantFailure("no file")
+	alice.berth("cp", "copied:/tmp/link/secret", ".").wantFailure("/tmp/link/secret")
 }
 
 func usersHungMountStallsOneTask(t *testing.T, o *office) {

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/client"
+	"github.com/moby/profiles/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+)
+
+const (
+	maxStepProcesses = 8192
+	maxAccountBytes  = 1 << 20
+	// Below firstUserUID are a system's own accounts, such as the one that apt downloads as.
+	firstUserUID, nobodyUID = 1000, 65534
+)
+
+// realUIDCalls can change a process's real uid, which is their first argument.
+var realUIDCalls = []string{"setuid", "setuid32", "setreuid", "setreuid32", "setresuid", "setresuid32"}
+
+// stepContainer keeps a RUN out of reach of users' shells. A step has rights
+// that its caller lacks, and through /proc/PID/root a shell could hand it a
+// folder of the node's to use them on. The kernel opens that only to a process
+// with both the step's uid and its gid. So a root step can't take a user's uid,
+// and any other step has root's gid, and no capability to change it.
+func stepContainer(imageID, user string, command []string) (*container.Config, *container.HostConfig, error) {
+	profile, err := json.Marshal(stepProfile())
+	config := &container.Config{Image: imageID, Entrypoint: command}
+	host := &container.HostConfig{
+		// Not the default runtime, which may be NVIDIA's and hand out the GPUs that the image asks for.
+		Runtime:     "runc",
+		CapDrop:     []string{"MKNOD", "NET_RAW"},
+		SecurityOpt: []string{"no-new-privileges", "seccomp=" + string(profile)},
+		IpcMode:     "private",
+		LogConfig:   container.LogConfig{Type: "none"},
+		Resources:   container.Resources{PidsLimit: new(int64(maxStepProcesses))},
+	}
+	name, group, _ := strings.Cut(user, ":")
+	if group != "" {
+		host.GroupAdd = []string{group}
+	}
+	switch {
+	case user == "":
+	case name == "" || name == "root" || name == "0":
+		config.User = "0:0" // In digits, since the image says what "root" means.
+	default:
+		config.User, host.CapDrop = name+":0", []string{"ALL"}
+	}
+	return config, host, err
+}
+
+// stepProfile is Docker's default, less the taking of a user's uid.
+func stepProfile() *seccomp.Seccomp {
+	profile := seccomp.DefaultProfile()
+	for _, rule := range profile.Syscalls {
+		rule.Names = slices.DeleteFunc(rule.Names, func(name string) bool { return slices.Contains(realUIDCalls, name) })
+	}
+	for _, uid := range []specs.LinuxSeccompArg{
+		{Op: specs.OpLessThan, Value: firstUserUID},
+		{Op: specs.OpEqualTo, Value: nobodyUID},
+		// -1, in either width, leaves the uid as it is.
+		{Op: specs.OpEqualTo, Value: math.MaxUint32},
+		{Op: specs.OpEqualTo, Value: math.MaxUint64},
+	} {
+		allow := specs.LinuxSyscall{Names: realUIDCalls, Action: specs.ActAllow, Args: []specs.LinuxSeccompArg{uid}}
+		profile.Syscalls = append(profile.Syscalls, &seccomp.Syscall{LinuxSyscall: allow})
+	}
+	return profile
+}
+
+// CheckAccounts fails unless the engine, which is root, can safely look up a name in an image.
+func (c *Client) CheckAccounts(ctx context.Context, imageID string) error {
+	return c.withFiles(ctx, imageID, func(api *client.Client, id string) error { return checkAccounts(ctx, api, id) })
+}
+
+func checkAccounts(ctx context.Context, api *client.Client, id string) error {
+	for _, file := range []string{"/etc/passwd", "/etc/group"} {
+		stat, err := api.ContainerStatPath(ctx, id, file)
+		switch {
+		case errdefs.IsNotFound(err):
+		case err != nil:
+			return err
+		case !stat.Mode.IsRegular() || stat.Size > maxAccountBytes:
+			return fmt.Errorf("the image's %s is not a plain file of up to %d MiB, and the engine would read it as root; COPY one over it", file, maxAccountBytes>>20)
+		}
+	}
+	return nil
+}
