@@ -27,6 +27,8 @@ type driver interface {
 	// report names every card, using known to recognise those that are lost.
 	report(ctx context.Context, known []hardware.Card) (hardware.Report, error)
 	layout() layout
+	uvmLoaded() bool
+	// uvmMajor loads the module if need be.
 	uvmMajor(ctx context.Context) (uint32, error)
 	close()
 }
@@ -99,6 +101,11 @@ func (n *nvidia) layout() layout {
 		l.strays = append(l.strays, hardware.Card{Minor: minor})
 	}
 	return l
+}
+
+func (n *nvidia) uvmLoaded() bool {
+	_, loaded := driverfs.At(n.root).Major("nvidia-uvm")
+	return loaded
 }
 
 func (n *nvidia) uvmMajor(ctx context.Context) (uint32, error) {

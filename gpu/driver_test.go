@@ -4,8 +4,10 @@ package gpu_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -268,5 +270,80 @@ func TestWithNoRootTheLoaderFindsTheLibrary(t *testing.T) {
 	output, _ := exec.Command(filepath.Join(driver.Root(), "usr/bin/nvidia-smi")).Output() // the host may lack /dev/nvidiactl
 	if !strings.Contains(string(output), "NVML "+gputest.Version) {
 		t.Errorf("nvidia-smi says %q", output)
+	}
+}
+
+func TestGPUsWaitForAModuleThatWillNotLoad(t *testing.T) {
+	driver, config := standIn(t, "1")
+	tries := filepath.Join(t.TempDir(), "tries")
+	write(t, filepath.Join(driver.Root(), "usr/bin/nvidia-modprobe"), "#!/bin/sh\necho >>"+tries+"\nexit 1\n")
+	driver.UnloadUVM()
+	machine := open(t, config)
+	for range 5 {
+		sampleUntil(t, machine, "Failed to load '/dev/nvidia-uvm'")
+	}
+	if marks, _ := os.ReadFile(tries); len(marks) == 0 || len(marks) >= 5 {
+		t.Errorf("nvidia-modprobe ran %d times in 5 samples", len(marks))
+	}
+	driver.Reload()
+	sample(t, machine)
+}
+
+func TestTheDriverIsBrokenWhileARequirementFails(t *testing.T) {
+	_, config := standIn(t, "1")
+	machine := open(t, config)
+	sample(t, machine)
+	lack := fs.ErrNotExist
+	machine.Require(func(gpu.Inventory) error { return lack })
+	if broken := machine.Inventory().Broken; broken != lack.Error() {
+		t.Errorf("the driver's trouble is %q", broken)
+	}
+	sampleUntil(t, machine, lack.Error())
+	lack = nil
+	sample(t, machine)
+}
+
+func TestAStoppedDaemonsTasksKeepItsGPUsFromAnother(t *testing.T) {
+	_, config := standIn(t, "1")
+	other := config
+	other.WorkDir = t.TempDir()
+	restart := func(config gpu.Config) {
+		machine := open(t, config)
+		sample(t, machine)
+		closeMachine(t, machine)
+	}
+	wantRefusal := func() {
+		t.Helper()
+		want := "--work-dir " + config.WorkDir
+		if machine, err := gpu.Open(t.Context(), other); err != nil {
+			wantError(t, err, want)
+		} else { // the driver was too slow for Open to find out
+			sampleUntil(t, machine, want)
+			closeMachine(t, machine)
+		}
+	}
+	restart(config)
+	status := filepath.Join(config.WorkDir, "tasks/a/attempt-1/status.json")
+	write(t, status, `{}`)
+	t.Chdir(filepath.Dir(status))
+	executor, err := net.Listen("unix", "control.sock")
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantRefusal()
+	executor.Close()
+
+	write(t, status, `{"mayHaveRun": true}`)
+	wantRefusal()
+	restart(config)
+
+	write(t, status, `{"mayHaveRun": true, "exit": {}}`)
+	restart(other)
+}
+
+func write(t *testing.T, path, text string) {
+	t.Helper()
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)); err != nil {
+		t.Fatal(err)
 	}
 }

@@ -38,6 +38,8 @@ type Inventory struct {
 	GPUs []GPU
 	// Guarded is every node that leads to a GPU, whether berth hands it out or not.
 	Guarded []Node
+	// CapsMajor is that of MIG's capability devices, or 0 if the driver has none.
+	CapsMajor uint32
 	// Isolated is false when GPUs are only counted, and nothing is enforced.
 	Isolated bool
 	// Absent says why the machine has no GPUs to hand out.

@@ -28,6 +28,10 @@ type Machine struct {
 	selection selection
 	memory    *memory
 	locks     locks
+	uvm       uvmLoader
+	// passed is the driver's version that has met what is required.
+	required func(Inventory) error
+	passed   string
 	// last is the latest report that was adopted. Its Xids are those that no
 	// Sample has passed on yet.
 	last hardware.Report
@@ -35,8 +39,7 @@ type Machine struct {
 	forgetful, closed bool
 }
 
-// A Sample is one look at the GPUs. While the driver is broken it has only the
-// Inventory.
+// A Sample is one look at the GPUs. While NVML fails it has only the Inventory.
 type Sample struct {
 	Inventory Inventory
 	// Readings go by UUID.
@@ -78,7 +81,7 @@ func (m *Machine) Sample(ctx context.Context) Sample {
 	defer cancel()
 	report, err := m.driver.report(limited, m.memory.Cards)
 	if err == nil {
-		err = m.adopt(ctx, report)
+		err = m.adopt(ctx, limited, report)
 	}
 	if err != nil {
 		if !errors.Is(ctx.Err(), context.Canceled) {
@@ -112,8 +115,9 @@ func (m *Machine) Close() error {
 	return m.locks.release()
 }
 
-// adopt makes a report the inventory, once its GPUs are ours to hand out.
-func (m *Machine) adopt(ctx context.Context, report hardware.Report) error {
+// adopt makes a report the inventory, once its GPUs are ours to hand out. Calls
+// to the driver end with limited.
+func (m *Machine) adopt(ctx, limited context.Context, report hardware.Report) error {
 	report.Cards = keepVanished(report.Cards, m.last.Cards)
 	report.Xids = append(m.last.Xids, report.Xids...)
 	var err error
@@ -125,6 +129,7 @@ func (m *Machine) adopt(ctx context.Context, report hardware.Report) error {
 	if err := m.claim(ctx, report.Cards, inventory); err != nil {
 		return err
 	}
+	inventory.Broken = m.unusable(limited, inventory)
 	m.last = report
 	if len(report.Cards) > 0 {
 		m.memory.note(report.Cards)
@@ -160,6 +165,7 @@ func (m *Machine) breakDown(cause error) {
 	if _, absent := errors.AsType[nvml.AbsentError](cause); absent {
 		cause = fmt.Errorf("%w, but this machine had GPUs; if they are gone for good, delete %s and restart the daemon", cause, m.memory.path)
 	}
+	m.passed = ""
 	cards := m.last.Cards
 	if cards == nil {
 		cards = m.memory.Cards
@@ -193,7 +199,7 @@ func (m *Machine) managed(cards []hardware.Card) []hardware.Card {
 // describe turns cards into the things that a task can be granted.
 func (m *Machine) describe(cards []hardware.Card, selected selection) Inventory {
 	layout := m.driver.layout()
-	inventory := Inventory{Isolated: true, Guarded: layout.guarded(cards), cards: map[string]*hardware.Card{}}
+	inventory := Inventory{Isolated: true, Guarded: layout.guarded(cards), CapsMajor: layout.capsMajor, cards: map[string]*hardware.Card{}}
 	for _, card := range cards {
 		if !selected.includes(card) {
 			continue

@@ -33,7 +33,7 @@ func Survey(ctx context.Context, config Config) (Inventory, error) {
 }
 
 func open(ctx context.Context, config Config, readOnly bool) (*Machine, error) {
-	m := &Machine{log: config.Logger, readOnly: readOnly, simulated: config.Simulate != "", locks: locks{}, memory: &memory{}}
+	m := &Machine{log: config.Logger, readOnly: readOnly, simulated: config.Simulate != "", memory: &memory{}}
 	if m.log == nil {
 		m.log = slog.New(slog.DiscardHandler)
 	}
@@ -44,6 +44,7 @@ func open(ctx context.Context, config Config, readOnly bool) (*Machine, error) {
 	if config.WorkDir, err = filepath.Abs(config.WorkDir); err != nil {
 		return nil, fmt.Errorf("--work-dir: %w", err)
 	}
+	m.locks = newLocks(config.WorkDir)
 	if m.driver, err = config.driver(); err != nil {
 		return nil, err
 	}
@@ -86,7 +87,7 @@ func (m *Machine) discover(ctx context.Context, workDir string) error {
 		m.breakDown(err)
 		return nil
 	}
-	return m.adopt(ctx, report)
+	return m.adopt(ctx, limited, report)
 }
 
 // passThrough offers the declared number of GPUs as mere tokens.

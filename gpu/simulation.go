@@ -42,3 +42,5 @@ func (simulation) uvmMajor(context.Context) (uint32, error) {
 }
 
 func (simulation) close() {}
+
+func (simulation) uvmLoaded() bool { return true }
