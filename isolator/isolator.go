@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -55,7 +56,8 @@ type Isolator struct {
 	inUnit   bool
 }
 
-// New checks the configuration and the host's cgroups. It makes nothing.
+// New checks the configuration and the host's cgroups. It makes nothing. A
+// *gpu.Machine counts its driver as broken from then on while its files are missing.
 func New(_ context.Context, config Config) (*Isolator, error) {
 	if config.Instance == "" || strings.ContainsAny(config.Instance, "-./") {
 		return nil, fmt.Errorf("%q is not an instance's id", config.Instance)
@@ -81,6 +83,9 @@ func New(_ context.Context, config Config) (*Isolator, error) {
 	tree, err := cgroup.Open(config.Root, config.Instance, config.CgroupDriver)
 	if err != nil {
 		return nil, err
+	}
+	if machine, ok := config.Machine.(*gpu.Machine); ok {
+		machine.Require(injector.Check)
 	}
 	logger := config.Logger
 	if logger == nil {
@@ -177,7 +182,7 @@ func (i *Isolator) confine(ctx context.Context, inventory gpu.Inventory, attempt
 	if !inventory.Isolated {
 		return nil
 	}
-	return i.tree.Restrict(attempt.String(), cgroup.Filter{Guarded: inventory.Guarded, Granted: nodesOf(gpus)})
+	return i.tree.Restrict(attempt.String(), cgroup.Filter{Guarded: inventory.Guarded, Granted: nodesOf(gpus), CapsMajor: inventory.CapsMajor})
 }
 
 // nodesOf lists each node once, though MIG instances share their GPU's.
@@ -271,6 +276,13 @@ func (i *Isolator) Shelter(ctx context.Context, attempt messages.AttemptID, pid 
 // tasks' slices while the daemon may still be up, and refuses to start others.
 func (i *Isolator) ShuttingDown(ctx context.Context) bool {
 	return (i.inUnit || i.tree.Systemd()) && cgroup.ShuttingDown(ctx)
+}
+
+// HostShuttingDown is ShuttingDown for a process that has no Isolator. It is
+// false on a host without systemd.
+func HostShuttingDown(ctx context.Context) bool {
+	_, err := os.Stat("/run/systemd/system")
+	return err == nil && cgroup.ShuttingDown(ctx)
 }
 
 // Describe says in a few words how tasks are isolated and given the driver.

@@ -73,14 +73,11 @@ func (i *Isolator) choose(name string, held []gpu.GPU, count int) ([]gpu.GPU, er
 }
 
 func (i *Isolator) unused(name string, nodes []gpu.Node) error {
-	pids, err := i.tree.Processes(name)
-	if err != nil {
-		return err
-	}
-	if holder, found := inside.Holder(pids, nodes); found {
+	holder, err := inside.Holder(func() ([]int, error) { return i.tree.Processes(name) }, nodes)
+	if holder != "" {
 		return fmt.Errorf("%s, so the task keeps its GPUs; end that process, and try again", holder)
 	}
-	return nil
+	return err
 }
 
 func without(nodes, others []gpu.Node) []gpu.Node {

@@ -20,6 +20,9 @@ const (
 // ever use, but for the granted ones. It leaves all other devices to Docker.
 type Filter struct {
 	Guarded, Granted []gpu.Node
+	// CapsMajor, unless 0, is denied whole on cgroup v2, which covers the MIG
+	// instances that are made later.
+	CapsMajor uint32
 }
 
 // anyNumber matches every major or minor in a rule.

@@ -88,8 +88,11 @@ func load(filter Filter) (*ebpf.Program, error) {
 		rule(true, gpuMajor, modesetMinor),
 		rule(true, gpuMajor, controlMinor),
 	}
+	if filter.CapsMajor != 0 {
+		rules = append(rules, rule(false, int64(filter.CapsMajor), anyNumber))
+	}
 	for _, node := range filter.Guarded {
-		if node.Major != gpuMajor {
+		if node.Major != gpuMajor && node.Major != filter.CapsMajor {
 			rules = append(rules, nodeRule(false, node))
 		}
 	}

@@ -92,6 +92,15 @@ func (i *Injector) Describe(inventory gpu.Inventory) string {
 	return way.String()
 }
 
+// Check fails if GPU tasks would get the native driver, and its files are missing.
+func (i *Injector) Check(inventory gpu.Inventory) error {
+	if _, isNative := i.choose(Request{Inventory: inventory, GPUs: inventory.GPUs}).(native); !isNative {
+		return nil
+	}
+	_, err := findDriver(i.config.DriverRoot, inventory.DriverVersion)
+	return err
+}
+
 // choose runs for each task, since CDI specs come, go and grow stale.
 func (i *Injector) choose(request Request) way {
 	simulated := slices.ContainsFunc(request.Inventory.GPUs, func(g gpu.GPU) bool { return g.Simulated })

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 )
 
@@ -129,4 +130,19 @@ func TestSearchPathsKeepWhatTheImageAndTheUserSet(t *testing.T) {
 		wantEnv(t, Request{Env: test.env}, equipment, "PATH", test.path)
 		wantEnv(t, Request{Env: test.env}, equipment, "LD_LIBRARY_PATH", test.library)
 	}
+}
+
+func TestCheckWantsTheLibrariesOnlyForTheNativeWay(t *testing.T) {
+	root := t.TempDir()
+	check := func(way string) error {
+		injector, err := New(Config{Way: way, DriverRoot: root})
+		must(t, err)
+		return injector.Check(gpu.Inventory{DriverVersion: version, GPUs: []gpu.GPU{{UUID: "GPU-a"}}})
+	}
+	must(t, check("toolkit"))
+	if err := check("auto"); err == nil || !strings.Contains(err.Error(), "found no libnvidia-ml") {
+		t.Errorf("with no libraries, Check returned %v", err)
+	}
+	library(t, root+"/usr/lib64/libnvidia-ml.so."+version, "libnvidia-ml.so.1")
+	must(t, check("auto"))
 }
