@@ -53,6 +53,9 @@ func (r *Runtime) Collect(ctx context.Context, attempt messages.AttemptID) (mess
 // RemoveContainer removes the container, with its anonymous volumes, and the
 // attempt's folder. The task's log and sandbox stay. When it succeeds, no
 // executor of the attempt is alive and the engine has said that the container is gone.
+//
+// The folder of an attempt that never ran goes even if the engine is down, so
+// that a launch that was rolled back can be made again under the same number.
 func (r *Runtime) RemoveContainer(ctx context.Context, attempt messages.AttemptID) error {
 	dir := r.root.Attempt(attempt)
 	if err := r.Fence(ctx, attempt); err != nil {
@@ -73,16 +76,26 @@ func (r *Runtime) RemoveContainer(ctx context.Context, attempt messages.AttemptI
 	}
 	defer unlock()
 	r.abortHeld(attempt)
+	if status, err := dir.Status(); err == nil && !status.MayHaveRun && launchErr == nil {
+		// Any container has never started, and is found by its name.
+		if err := r.removeFolder(ctx, attempt); err != nil {
+			return err
+		}
+	}
 	if err := r.withContainer(ctx, attempt, func(c engine.Container) error { return r.engine.Remove(ctx, c.ID) }); err != nil {
 		return fmt.Errorf("remove the container: %w", err)
 	}
+	return r.removeFolder(ctx, attempt)
+}
+
+func (r *Runtime) removeFolder(ctx context.Context, attempt messages.AttemptID) error {
 	if err := r.dismiss(ctx, attempt); err != nil {
 		return fmt.Errorf("wait for the executor: %w", err)
 	}
 	if err := r.unconfine(attempt); err != nil {
 		return err
 	}
-	return dir.Remove()
+	return r.root.Attempt(attempt).Remove()
 }
 
 // Forget deletes a task's log and sandbox, following no link.

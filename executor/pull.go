@@ -16,6 +16,8 @@ const (
 	progressInterval = 250 * time.Millisecond
 	// stallLimit is long because unpacking a large layer can be silent.
 	stallLimit = 5 * time.Minute
+	// lookupLimit is when an engine that hangs is said to, and asked again.
+	lookupLimit = 30 * time.Second
 )
 
 // A PullRequest asks for an image.
@@ -88,6 +90,8 @@ type pull struct {
 	err   error
 }
 
+func (p *pull) say(line string) { p.line.Store(&line) }
+
 func newPuller(client *engine.Client) *puller {
 	return &puller{engine: client, stallLimit: stallLimit, active: map[order]*pull{}}
 }
@@ -123,18 +127,12 @@ func (pl *puller) retire(wanted order, p *pull) {
 }
 
 func (pl *puller) run(ctx context.Context, wanted order, p *pull) {
-	stalled := time.AfterFunc(pl.stallLimit, func() {
-		p.cancel(fmt.Errorf("no progress for %s; check the Docker engine and its way to the registry", pl.stallLimit))
-	})
-	defer stalled.Stop()
-	say := func(line string) { p.line.Store(&line) }
-
 	for {
-		p.image, p.err = pl.fetch(ctx, wanted, say, func() { stalled.Reset(pl.stallLimit) })
+		p.image, p.err = pl.fetch(ctx, wanted, p)
 		if !errors.Is(p.err, engine.ErrUnreachable) {
 			break
 		}
-		say("waiting for the Docker engine")
+		p.say("waiting for the Docker engine")
 		if sleep(ctx, time.Second) != nil {
 			p.err = context.Cause(ctx)
 			break
@@ -149,27 +147,38 @@ func (pl *puller) run(ctx context.Context, wanted order, p *pull) {
 	close(p.done)
 }
 
-func (pl *puller) fetch(ctx context.Context, wanted order, say func(string), advanced func()) (messages.Image, error) {
-	image, found, err := pl.engine.Image(ctx, wanted.shelf, wanted.name)
+func (pl *puller) fetch(ctx context.Context, wanted order, p *pull) (messages.Image, error) {
+	image, found, err := pl.lookUp(ctx, wanted)
 	switch {
 	case err != nil, found && wanted.policy != "always":
 		return image, err
 	case wanted.policy == "never":
 		return messages.Image{}, errors.New("the node does not have it, and --pull is never; see `berth images`")
 	}
-	say("pulling " + wanted.name)
-	err = pl.engine.Pull(ctx, wanted.shelf, wanted.name, wanted.auth, func(summary string) {
-		advanced()
-		say("pulling " + wanted.name + ": " + summary)
+	p.say("pulling " + wanted.name)
+	// Only the transfer can stall: an engine that is down is waited for without limit.
+	stalled := time.AfterFunc(pl.stallLimit, func() {
+		p.cancel(fmt.Errorf("no progress for %s; check the Docker engine and its way to the registry", pl.stallLimit))
 	})
+	err = pl.engine.Pull(ctx, wanted.shelf, wanted.name, wanted.auth, func(summary string) {
+		stalled.Reset(pl.stallLimit)
+		p.say("pulling " + wanted.name + ": " + summary)
+	})
+	stalled.Stop()
 	if errors.Is(err, engine.ErrUnreachable) {
 		return messages.Image{}, err
 	}
 	if err != nil {
 		return messages.Image{}, fmt.Errorf("%w; check the image's name, and your `docker login`", err)
 	}
-	if image, found, err = pl.engine.Image(ctx, wanted.shelf, wanted.name); !found && err == nil {
+	if image, found, err = pl.lookUp(ctx, wanted); !found && err == nil {
 		err = errors.New("the image was removed as soon as it arrived")
 	}
 	return image, err
+}
+
+func (pl *puller) lookUp(ctx context.Context, wanted order) (image messages.Image, found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupLimit)
+	defer cancel()
+	return pl.engine.Image(ctx, wanted.shelf, wanted.name)
 }

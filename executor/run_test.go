@@ -191,6 +191,7 @@ func TestTerminateSendsTheImagesStopSignalEvenToAPausedTask(t *testing.T) {
 	must(t, j.Signal(j.ctx, j.id, int(syscall.SIGHUP)))
 	j.printed("hup\n")
 	r.docker.MustDocker(t, "pause", j.name())
+	must(t, j.Fence(j.ctx, j.id))
 	must(t, j.Terminate(j.ctx, j.id))
 	j.wantExit(3, "")
 }
@@ -221,13 +222,15 @@ func TestOnlyATaskKilledForMemorySaysSo(t *testing.T) {
 
 func TestAKillThatOnlyTheCgroupCountedIsOutOfMemory(t *testing.T) {
 	r := newRig(t, sharedEngine(t))
-	events := filepath.Join(t.TempDir(), "memory.events")
-	j := r.start("await go; kill -9 $$", func(l *messages.Launch) { l.Spec.MemoryBytes, l.Equipment.MemoryEvents = 32<<20, events })
-	j.running()
-	j.cue("go")
-	must(t, os.WriteFile(events, []byte("oom 3\noom_kill 1\noom_group_kill 0\n"), 0o644))
-	if !j.wantExit(137, "").OutOfMemory {
-		t.Error("OutOfMemory is false")
+	for _, limit := range []int64{32 << 20, 0} {
+		events := filepath.Join(t.TempDir(), "memory.events")
+		j := r.start("await go; kill -9 $$", func(l *messages.Launch) { l.Spec.MemoryBytes, l.Equipment.MemoryEvents = limit, events })
+		j.running()
+		must(t, os.WriteFile(events, []byte("oom 3\noom_kill 1\noom_group_kill 0\n"), 0o644))
+		j.cue("go")
+		if !j.wantExit(137, "").OutOfMemory {
+			t.Errorf("OutOfMemory is false with a limit of %d", limit)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/executor/internal/engine"
+	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"
 )
 
@@ -19,6 +21,9 @@ const (
 	codeKilled = codeSignal + int(syscall.SIGKILL)
 	// codeLost is also the engine's for a container that it has lost track of.
 	codeLost = 255
+
+	// stopWindow is how long after a stop signal an exit is put down to it.
+	stopWindow = 2 * time.Minute
 )
 
 // ended completes the log of a container that has run, and explains its exit.
@@ -48,8 +53,10 @@ func (s *shim) ended(ctx context.Context, container engine.Container) (*messages
 	if exit.OutOfMemory, err = s.outOfMemory(ctx, exit, container, history); err != nil {
 		return nil, err
 	}
-	if !exit.OutOfMemory && exit.Code > codeSignal && !s.dir.Fenced() {
-		exit.Cause = s.killer(ctx, exit.Code, history)
+	if !exit.OutOfMemory {
+		if exit.Cause, err = s.outsideCause(ctx, exit, container, history); err != nil {
+			return nil, err
+		}
 	}
 	return exit, nil
 }
@@ -65,20 +72,53 @@ func (s *shim) witnessedCode(history engine.History) (code int, ok bool) {
 	return 0, false
 }
 
-// killer says what killed a container that berth was not stopping, if it is known.
-func (s *shim) killer(ctx context.Context, code int, history engine.History) string {
-	signal := code - codeSignal
+// outsideCause says what ended a container, if that is known to be neither the
+// task itself nor berth. A task may answer a stop signal with any code, 0 too.
+func (s *shim) outsideCause(ctx context.Context, exit *messages.Exit, container engine.Container, history engine.History) (string, error) {
+	signal, stopSignal := exit.Code-codeSignal, container.StopSignalNumber()
 	switch {
-	case s.rebooted:
-		return "the machine restarted"
-	case slices.Contains(history.Signals, signal):
-		return fmt.Sprintf("the container was sent %s through the Docker engine", unix.SignalName(syscall.Signal(signal)))
-	case !history.Died && s.lostEngine:
-		if info, err := s.engine.Info(ctx); err == nil && !info.LiveRestore {
-			return "the Docker engine restarted without live-restore, which stops its containers"
+	case s.rebooted: // The fence says nothing here: recovery sets it.
+		return "the machine restarted", nil
+	case s.dir.Fenced():
+		return "", nil
+	case shuttingDown(ctx):
+		return "the machine was shutting down", nil
+	case signal > 0 && slices.Contains(history.Signals, signal):
+		return sentThroughEngine(signal), nil
+	}
+	told := slices.Contains(history.Signals, stopSignal)
+	if told {
+		var sent time.Time
+		err := s.ask(ctx, queryTimeout, func(ctx context.Context) (err error) {
+			sent, err = s.engine.LastSent(ctx, container.ID, stopSignal)
+			return err
+		})
+		if err != nil {
+			return "", err
+		}
+		if exit.At.Sub(sent) <= stopWindow {
+			return sentThroughEngine(stopSignal), nil
 		}
 	}
-	return ""
+	if s.lostEngine && (told || signal > 0 && !history.Died) {
+		if info, err := s.engine.Info(ctx); err == nil && !info.LiveRestore {
+			return "the Docker engine restarted without live-restore, which stops its containers", nil
+		}
+	}
+	return "", nil
+}
+
+func sentThroughEngine(signal int) string {
+	name := cmp.Or(unix.SignalName(syscall.Signal(signal)), fmt.Sprint("signal ", signal))
+	return fmt.Sprintf("the container was sent %s through the Docker engine", name)
+}
+
+// shuttingDown matters because systemd signals a container behind the engine's
+// back, and perhaps before its SIGTERM ends this executor.
+func shuttingDown(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, slowAfter)
+	defer cancel()
+	return isolator.HostShuttingDown(ctx)
 }
 
 // vanished is the exit of a container that someone removed.

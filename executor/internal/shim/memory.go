@@ -21,15 +21,14 @@ const (
 	lateOOM = 250 * time.Millisecond
 )
 
-// outOfMemory reports whether the memory limit ended the task. The kernel may
-// have killed one of its children long before, which proves nothing.
+// outOfMemory reports whether the kernel ended the task for lack of memory, its
+// own or the host's. A child that it killed long before proves nothing.
 func (s *shim) outOfMemory(ctx context.Context, exit *messages.Exit, container engine.Container, history engine.History) (bool, error) {
-	limit := container.MemoryLimit
-	if limit == 0 || exit.Code != codeKilled || slices.Contains(history.Signals, int(syscall.SIGKILL)) {
+	if exit.Code != codeKilled || slices.Contains(history.Signals, int(syscall.SIGKILL)) {
 		return false, nil
 	}
 	counted, noticed := s.memory.check()
-	if !counted && !container.OOMKilled && history.LastOOM.IsZero() {
+	if !counted && !container.OOMKilled && history.LastOOM.IsZero() && !s.dir.Fenced() {
 		time.Sleep(lateOOM)
 		var err error
 		if history, err = s.history(ctx, container.ID); err != nil {
@@ -45,11 +44,15 @@ func (s *shim) outOfMemory(ctx context.Context, exit *messages.Exit, container e
 		// unless it never heard of it.
 		return container.OOMKilled && !history.Died || counted && !container.OOMKilled, nil
 	}
-	return exit.At.Sub(last) <= dyingTime(limit), nil
+	return exit.At.Sub(last) <= dyingTime(container.MemoryLimit), nil
 }
 
 // dyingTime is how long a killed task may take to give its memory back.
 func dyingTime(limit int64) time.Duration {
+	var host syscall.Sysinfo_t
+	if limit == 0 && syscall.Sysinfo(&host) == nil {
+		limit = int64(host.Totalram) * int64(host.Unit)
+	}
 	return 2*time.Second + time.Duration(limit>>30)*250*time.Millisecond
 }
 
@@ -64,7 +67,7 @@ type memoryWatch struct {
 
 func watchMemory(launch rundir.Launch) *memoryWatch {
 	w := &memoryWatch{path: launch.Equipment.MemoryEvents}
-	if w.path != "" { // Even with no limit, for an update may bring one.
+	if w.path != "" {
 		w.kills = w.count()
 		go func() {
 			for range time.Tick(memoryPoll) {

@@ -1,0 +1,40 @@
+package engine
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/events"
+	"golang.org/x/sys/unix"
+)
+
+// The real-time signals, as the engine numbers them.
+const firstRealTime, lastRealTime = 34, 64
+
+// StopSignalNumber is 0 for a name that the engine would refuse.
+func (c Container) StopSignalNumber() int {
+	name := strings.TrimPrefix(strings.ToUpper(c.StopSignal), "SIG")
+	for prefix, base := range map[string]int{"RTMIN": firstRealTime, "RTMAX": lastRealTime} {
+		if rest, found := strings.CutPrefix(name, prefix); found {
+			offset, _ := strconv.Atoi(rest)
+			return base + offset
+		}
+	}
+	if number, err := strconv.Atoi(name); err == nil {
+		return number
+	}
+	return int(unix.SignalNum("SIG" + name))
+}
+
+// LastSent is when the engine last sent a container the signal. It is zero if
+// the engine doesn't remember.
+func (c *Client) LastSent(ctx context.Context, id string, signal int) (sent time.Time, err error) {
+	err = c.events(ctx, id, time.Now().Format(time.RFC3339Nano), func(event events.Message) {
+		if event.Action == events.ActionKill && event.Actor.Attributes["signal"] == strconv.Itoa(signal) {
+			sent = time.Unix(0, event.TimeNano)
+		}
+	})
+	return sent, err
+}
