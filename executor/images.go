@@ -118,6 +118,9 @@ func (r *Runtime) Load(ctx context.Context, owner *messages.Identity, saved io.R
 
 // Build makes an image from a tar archive of a folder, and returns its id.
 func (r *Runtime) Build(ctx context.Context, owner *messages.Identity, request *berthv1.BuildImageRequest, files io.Reader, output io.Writer) (string, error) {
+	if owner != nil && (owner.GID == 0 || slices.Contains(owner.Groups, 0)) {
+		return "", errors.New("a user in group 0 could reach their build's steps, which have root's rights; build elsewhere, and use `berth load`")
+	}
 	ctx, end, err := r.beginBuild(ctx, owner)
 	if err != nil {
 		return "", err
@@ -155,7 +158,7 @@ func (r *Runtime) Build(ctx context.Context, owner *messages.Identity, request *
 					return id, err
 				}
 			}
-			id, err := r.engine.RunStep(ctx, imageID, command, comment, output)
+			id, err := r.engine.RunStep(ctx, owner, imageID, command, comment, output)
 			r.users.steps.put(step, id)
 			return id, err
 		},

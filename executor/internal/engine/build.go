@@ -17,6 +17,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/berth/berth/messages/berthv1"
+
+	"github.com/berth/berth/messages"
 )
 
 // Assemble has the engine's own builder carry out a Dockerfile that runs
@@ -59,12 +61,12 @@ func (c *Client) Assemble(ctx context.Context, files io.Reader, dockerfile strin
 }
 
 // RunStep runs a command on an image, and returns the id of the image that results.
-func (c *Client) RunStep(ctx context.Context, imageID string, command []string, comment string, output io.Writer) (id string, err error) {
+func (c *Client) RunStep(ctx context.Context, owner *messages.Identity, imageID string, command []string, comment string, output io.Writer) (id string, err error) {
 	defaults, err := c.Defaults(ctx, imageID)
 	if err != nil {
 		return "", err
 	}
-	step, host, err := stepContainer(imageID, defaults.User, command)
+	step, host, err := stepContainer(owner, imageID, defaults.User, command)
 	if err != nil {
 		return "", err
 	}

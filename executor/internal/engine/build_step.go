@@ -13,6 +13,8 @@ import (
 	"github.com/docker/docker/client"
 	"github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/berth/berth/messages"
 )
 
 const (
@@ -30,8 +32,8 @@ var realUIDCalls = []string{"setuid", "setuid32", "setreuid", "setreuid32", "set
 // folder of the node's to use them on. The kernel opens that only to a process
 // with both the step's uid and its gid. So a root step can't take a user's uid,
 // and any other step has root's gid, and no capability to change it.
-func stepContainer(imageID, user string, command []string) (*container.Config, *container.HostConfig, error) {
-	profile, err := json.Marshal(stepProfile())
+func stepContainer(owner *messages.Identity, imageID, user string, command []string) (*container.Config, *container.HostConfig, error) {
+	profile, err := json.Marshal(stepProfile(owner))
 	config := &container.Config{Image: imageID, Entrypoint: command}
 	host := &container.HostConfig{
 		// Not the default runtime, which may be NVIDIA's and hand out the GPUs that the image asks for.
@@ -57,18 +59,23 @@ func stepContainer(imageID, user string, command []string) (*container.Config, *
 }
 
 // stepProfile is Docker's default, less the taking of a user's uid.
-func stepProfile() *seccomp.Seccomp {
+func stepProfile(owner *messages.Identity) *seccomp.Seccomp {
 	profile := seccomp.DefaultProfile()
 	for _, rule := range profile.Syscalls {
 		rule.Names = slices.DeleteFunc(rule.Names, func(name string) bool { return slices.Contains(realUIDCalls, name) })
 	}
-	for _, uid := range []specs.LinuxSeccompArg{
-		{Op: specs.OpLessThan, Value: firstUserUID},
-		{Op: specs.OpEqualTo, Value: nobodyUID},
-		// -1, in either width, leaves the uid as it is.
-		{Op: specs.OpEqualTo, Value: math.MaxUint32},
-		{Op: specs.OpEqualTo, Value: math.MaxUint64},
-	} {
+	// -1, in either width, leaves the uid as it is.
+	allowed := []specs.LinuxSeccompArg{{Op: specs.OpEqualTo, Value: math.MaxUint32}, {Op: specs.OpEqualTo, Value: math.MaxUint64}}
+	// The caller may be one of the system's accounts.
+	below := uint32(firstUserUID)
+	if owner != nil {
+		below = min(below, owner.UID)
+	}
+	allowed = append(allowed, specs.LinuxSeccompArg{Op: specs.OpLessThan, Value: uint64(below)})
+	if owner == nil || owner.UID != nobodyUID {
+		allowed = append(allowed, specs.LinuxSeccompArg{Op: specs.OpEqualTo, Value: nobodyUID})
+	}
+	for _, uid := range allowed {
 		allow := specs.LinuxSyscall{Names: realUIDCalls, Action: specs.ActAllow, Args: []specs.LinuxSeccompArg{uid}}
 		profile.Syscalls = append(profile.Syscalls, &seccomp.Syscall{LinuxSyscall: allow})
 	}
