@@ -53,8 +53,8 @@ func TestUnderSystemdAndCgroupV2(t *testing.T) {
 		"-serial", "file:"+dir+"/console", "-serial", "file:"+dir+"/output",
 		"-kernel", image+"/kernel", "-initrd", image+"/initrd",
 		"-drive", "if=virtio,format=raw,file="+image+"/disk", "-drive", "if=virtio,format=raw,file="+payload,
-		// Mitigations are very slow to emulate.
-		"-append", "root=/dev/vda rw console=ttyS0 mitigations=off systemd.mask=serial-getty@ttyS0.service")
+		// Mitigations and AppArmor are very slow to emulate, and have no part in the filter.
+		"-append", "root=/dev/vda rw console=ttyS0 mitigations=off apparmor=0 systemd.mask=serial-getty@ttyS0.service")
 	// The signal comes when the thread that forked qemu ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

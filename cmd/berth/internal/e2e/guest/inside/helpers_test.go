@@ -113,9 +113,9 @@ func configure(t *testing.T, variables ...string) {
 	write(t, "/etc/default/berth", strings.Join(append(variables, "BERTH_SIMULATE_GPUS=dgx-a100\n"), "\n"))
 }
 
-// configureDocker leaves out networking, which is slow to set up in the guest.
+// configureDocker leaves out networking and seccomp, which are slow to set up in the guest.
 func configureDocker(t *testing.T, setting string) {
-	write(t, "/etc/docker/daemon.json", `{"bridge": "none", "iptables": false, "ip6tables": false, `+setting+`}`)
+	write(t, "/etc/docker/daemon.json", `{"bridge": "none", "iptables": false, "ip6tables": false, "seccomp-profile": "unconfined", `+setting+`}`)
 }
 
 // submit launches a script. It spares the guest the start of a client.
