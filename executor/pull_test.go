@@ -62,7 +62,7 @@ func TestPullPinsTheImageById(t *testing.T) {
 		t.Errorf("the id is %s, want %s", image.ID, want)
 	}
 
-	_, err = r.Pull(r.ctx, PullRequest{Image: name+":no-such-tag"}, func(string) {})
+	_, err = r.Pull(r.ctx, PullRequest{Image: name + ":no-such-tag"}, func(string) {})
 	wantError(t, err, "check the image's name")
 	_, err = r.Pull(r.ctx, PullRequest{Image: "../containers"}, func(string) {})
 	wantError(t, err, "invalid reference format")

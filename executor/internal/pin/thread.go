@@ -18,8 +18,8 @@ import (
 // maxThreads is how many threads one user's hung mounts can hold.
 const maxThreads = 128
 
-// A Pinner's zero value is ready. Its methods return when their context ends,
-// even if the file system has hung.
+// A Pinner opens and pins files as a user. Its zero value is ready. Its methods
+// return when their context ends, even if the file system has hung.
 type Pinner struct {
 	threads sync.Map // of a uid to its semaphore
 }
