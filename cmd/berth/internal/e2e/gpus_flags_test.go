@@ -54,7 +54,7 @@ func TestGPUsOutsideTheListAreDeniedToEveryTask(t *testing.T) {
 	gpus := driver.GPUs()
 	n := startOnDriver(t, driver, "--resources=gpus(ml):1;gpus:1", "--nvidia-gpu-devices="+gpus[4].UUID+",1")
 	wantEqual(t, "the GPUs", uuids(n.gpus()), []string{gpus[1].UUID, gpus[4].UUID})
-	n.wantProbed(n.submit(probe, "--gpus=all", "-e", "NVIDIA_VISIBLE_DEVICES=all"), 3, 6)
+	n.wantProbed(n.submit(probe, "--role=ml", "--gpus=all", "-e", "NVIDIA_VISIBLE_DEVICES=all"), 3, 6)
 	n.wantProbed(n.submit(probe))
 	n.run("true", "--gpus=device=0").wantRefusal(125, "no such GPU")
 
