@@ -65,7 +65,7 @@ type Exit struct {
 	// Code is 125, 126 or 127, as with `docker run`, if it could not be started.
 	Code int       `json:"code"`
 	At   time.Time `json:"at"`
-	// OutOfMemory is set only if the kernel killed the task at its memory limit.
+	// OutOfMemory is set only if the kernel killed the task for want of memory.
 	OutOfMemory bool `json:"outOfMemory,omitempty"`
 	// Cause explains an ending that the code doesn't: a failed start, or a
 	// container that someone killed or removed through the engine.
