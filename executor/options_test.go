@@ -175,7 +175,7 @@ func TestFilesAreCopiedOutOfARunningOrEndedTask(t *testing.T) {
 	if got := copied(); got != "out/:out/a:1\nout/b:2\n" {
 		t.Errorf("the ended task gave %q", got)
 	}
-	wantError(t, j.CopyOut(j.ctx, j.id, "/absent", io.Discard), `no file "/absent"`)
+	wantError(t, j.CopyOut(j.ctx, j.id, "/absent", io.Discard), `"/absent" in the task`)
 	must(t, j.RemoveContainer(j.ctx, j.id))
 	wantError(t, j.CopyOut(j.ctx, j.id, "/out", io.Discard), "no container")
 }
