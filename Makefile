@@ -5,6 +5,7 @@ export PATH := $(BERTH_TEST_CACHE)/go/bin:$(BERTH_TEST_CACHE)/bin:$(PATH):/usr/l
 # Without a shell named here, make looks for programs on the PATH that it started with.
 SHELL := /bin/bash
 SETUP := .ci/setup
+E2E := ./cmd/berth/internal/e2e
 AS_ROOT := .ci/as-root
 
 .PHONY: build dist demo test soak simulate lint generate
@@ -25,18 +26,19 @@ dist:
 # Queues more tasks than fit, refuses one another's GPU, prints a trace, and cleans up.
 demo: build
 	@$(SETUP) engine
-	go build -o bin/ ./cmd/berth/internal/e2e/demo
+	go build -o bin/ $(E2E)/demo
 	@$(AS_ROOT) bin/demo bin/berth
 
 # Runs every test. The end-to-end tests build berth themselves, out of the test cache's sight.
+# The two slowest packages are named first, so that the rest run beside them.
 test:
 	@$(SETUP) go engine registry browser jaeger guest
-	$(AS_ROOT) go test -race -count=1 -timeout 30m ./...
+	$(AS_ROOT) go test -race -count=1 -timeout 30m -p 3 $(E2E)/guest $(E2E) ./...
 
 # Runs 1,000 tasks while the daemon, the executors and the engine are killed at random.
 soak:
 	@$(SETUP) go engine
-	$(AS_ROOT) env BERTH_SOAK_TASKS=1000 go test -v -count=1 -timeout 0 -run TestSoak ./cmd/berth/internal/e2e
+	$(AS_ROOT) env BERTH_SOAK_TASKS=1000 go test -v -count=1 -timeout 0 -run TestSoak $(E2E)
 
 # Checks the invariants over a million seeded schedules.
 simulate:

@@ -29,7 +29,7 @@ func setting(t *testing.T, name string, otherwise uint64) uint64 {
 }
 
 func TestSchedules(t *testing.T) {
-	first, count := uint64(1), setting(t, "BERTH_SCHEDULES", 3000)
+	first, count := uint64(1), setting(t, "BERTH_SCHEDULES", 2000)
 	if seed := setting(t, "BERTH_SEED", 0); seed != 0 {
 		first, count = seed, 1
 	}

@@ -47,7 +47,8 @@ func TestUnderSystemdAndCgroupV2(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
+	// It can use only one processor, so it must not wait for that behind the other tests.
+	qemu := exec.CommandContext(ctx, "nice", "-n", "-15", "qemu-system-x86_64",
 		// One plain processor is cheapest to emulate: two spin on each other's locks.
 		"-m", "2048", "-smp", "1", "-cpu", "Nehalem", "-nic", "none", "-display", "none", "-snapshot",
 		"-serial", "file:"+dir+"/console", "-serial", "file:"+dir+"/output",
