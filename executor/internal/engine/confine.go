@@ -26,7 +26,7 @@ import (
 // over a user's container before it starts.
 const FurnishingFile = "furnishing.tar"
 
-// SandboxLink, in a user's attempt's folder, is the engine's way to the sandbox.
+// SandboxLink is the engine's way to the sandbox, in a user's attempt's folder.
 // Once the container has started it leads to an empty folder.
 const SandboxLink = "sandbox"
 

@@ -41,12 +41,13 @@ func (s *shim) ended(ctx context.Context, container engine.Container) (*messages
 		// The engine collects output across its restart only from a container that still runs.
 		s.output.log.Noticef("output may be missing here, if the task ended while the Docker engine was down")
 	}
-	if witnessed {
+	switch {
+	case witnessed:
 		exit.Code = code
-	} else if container.Error != "" {
+	case container.Error != "":
 		exit.Code, exit.Cause = codeLost, "the Docker engine has lost the exit code: "+container.Error
 		return exit, nil
-	} else if container.ExitCode == codeLost {
+	case container.ExitCode == codeLost:
 		exit.Cause = "the Docker engine may have lost the exit code in a restart"
 		return exit, nil
 	}

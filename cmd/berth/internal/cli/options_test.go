@@ -28,7 +28,7 @@ func TestBadOptionsGetTheirRemedy(t *testing.T) {
 		"usage --json --csv":                  "give one of them",
 		"usage --since 1h --until 2h":         "swap them",
 		"ps -f colour=red":                    "KEY is one of",
-		"ps -f status=runninh":                 `did you mean "running"?`,
+		"ps -f status=runninh":                `did you mean "running"?`,
 		"ps -f name=(":                        "regular expression",
 		"ps -f status=failed --format {{.X}}": "the fields are .ID",
 		"cp ./model a:/model":                 "only out of tasks",

@@ -103,7 +103,7 @@ func TestResourcesMayBeAList(t *testing.T) {
 
 func TestMistakesNameTheLineAndTheRemedy(t *testing.T) {
 	for file, want := range map[string]string{
-		"\nwokr-dir: /a":                 `berth.yaml:2: there is no setting "wokr-dir": did you mean "work-dir"?`,
+		"\nwork-dri: /a":                 `berth.yaml:2: there is no setting "work-dri": did you mean "work-dir"?`,
 		"zzz: 1":                         "berth.yaml:1: there is no setting \"zzz\": the choices",
 		"work-dir: /a\nwork_dir: /b":     "berth.yaml:2: work-dir is already set at berth.yaml:1",
 		"keep-for: 7":                    `berth.yaml:1: invalid keep-for "7": give a time with its unit`,
