@@ -24,7 +24,7 @@ const (
 
 	// patience bounds every wait. It is long because it only matters when a test
 	// is about to fail, and the machine may be heavily loaded.
-	patience     = 2 * time.Minute
+	patience     = 5 * time.Minute
 	pollInterval = 50 * time.Millisecond
 )
 

@@ -26,7 +26,9 @@ func TestThePackageInstallsAndRunsATask(t *testing.T) {
 	out, scratch := t.TempDir(), t.TempDir()
 	check(t, goBuild(out+"/write-manual", "../manual"))
 	startProcess(t, exec.Command(out+"/write-manual", out+"/manual")).wait().wantCode(0)
-	startProcess(t, exec.Command("../../dist/pack", strippedProgram(t, n.program), out+"/manual", "1.0", out)).wait().wantCode(0)
+	pack := exec.Command("../../dist/pack", strippedProgram(t, n.program), out+"/manual", "1.0", out)
+	pack.Env = append(os.Environ(), "DPKG_DEB_COMPRESSOR_LEVEL=1", "GZIP=-1") // Compressing is most of the work.
+	startProcess(t, pack).wait().wantCode(0)
 
 	// It outlives the test's own processes, since the node's clean-up runs the installed berth.
 	system := spawn(t, exec.Command("unshare", "--mount", "--propagation", "slave", "sh", "-euc", scratchSystem, scratch))

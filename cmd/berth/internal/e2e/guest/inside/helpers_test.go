@@ -237,6 +237,9 @@ func wantRevoked(t *testing.T, name string) {
 	wantEqual(t, name+" opened", output(t, name), own(task))
 	wantNoStartByHand(t, task)
 	parent := run(t, "docker", "inspect", "--format={{.HostConfig.CgroupParent}}", task.GetDockerId())
+	// The daemon kills whatever it finds in an ended task's cgroup.
+	run(t, "systemctl", "stop", "berth")
+	defer run(t, "systemctl", "start", "berth")
 	wantEqual(t, "a container in the cgroup of "+name+" opens",
 		run(t, "docker", "run", "--rm", "--privileged", "--network=none", "--cgroup-parent", parent, image, "sh", "-c", probe), controlOnly)
 }
