@@ -1,6 +1,8 @@
 # What .ci/setup builds or fetches, Go included, is kept here between runs.
 export BERTH_TEST_CACHE ?= /var/cache/berth-test
 export PATH := $(BERTH_TEST_CACHE)/go/bin:$(BERTH_TEST_CACHE)/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+# go-nvml binds NVML's deprecated calls too, which gives pages of warnings.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 # Without a shell named here, make looks for programs on the PATH that it started with.
 SHELL := /bin/bash
