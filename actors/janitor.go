@@ -2,7 +2,6 @@ package actors
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -74,22 +73,20 @@ func (n *Node) collect(ctx context.Context, c *crew, now time.Time) error {
 		if age < minKeep {
 			break
 		}
-		if age >= n.config.KeepFor || surplus {
-			removals.Go(func() error { return c.supervisor.Discard(ctx, ending.Task) })
-			continue
+		if age < n.config.KeepFor && !surplus {
+			if !roomy {
+				// One at a time, so that no more go than the disk needs.
+				_ = removals.Wait() // The last Wait returns its error too.
+				roomy = !n.diskIsTight()
+			}
+			if roomy {
+				continue
+			}
+			c.Log.Warn("collecting an ended task early, since the disk is nearly full", "task", ending.Task)
 		}
-		// One at a time, so that no more go than the disk needs.
-		if roomy {
-			continue
-		}
-		if err = removals.Wait(); !n.diskIsTight() {
-			roomy = true
-			continue
-		}
-		c.Log.Warn("collecting an ended task early, since the disk is nearly full", "task", ending.Task)
 		removals.Go(func() error { return c.supervisor.Discard(ctx, ending.Task) })
 	}
-	return errors.Join(err, removals.Wait())
+	return removals.Wait()
 }
 
 func (n *Node) diskIsTight() bool {
