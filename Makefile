@@ -47,6 +47,9 @@ simulate:
 	@$(SETUP) go
 	BERTH_SCHEDULES=1000000 go test -timeout 0 -run TestSchedules ./actors/internal/sim
 
+# The linter's cache holds absolute paths, and gives false findings once that
+# checkout is gone. So each checkout's path has its own.
+lint: export GOLANGCI_LINT_CACHE ?= $(HOME)/.cache/berth-lint$(CURDIR)
 lint:
 	@$(SETUP) go lint typescript
 	golangci-lint run ./...
