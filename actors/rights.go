@@ -53,6 +53,8 @@ var rules = map[string]rule{
 	// The executor opens each source as the caller.
 	"mounts": plainMounts, "mounts.source": anyone, "mounts.target": anyone, "mounts.read_only": anyone,
 	"mounts.type": anyone, "mounts.options": anyone,
+	// The fetcher is a process of the caller's.
+	"uris": anyone, "uris.value": anyone, "uris.extract": anyone, "uris.executable": anyone, "uris.output_file": anyone,
 }
 
 // checkRights refuses, by name, whatever would give the caller more than they have.

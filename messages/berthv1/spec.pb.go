@@ -88,8 +88,10 @@ type TaskSpec struct {
 	// The time between the stop signal and SIGKILL: 10 s if unset.
 	StopTimeout *durationpb.Duration `protobuf:"bytes,38,opt,name=stop_timeout,json=stopTimeout,proto3" json:"stop_timeout,omitempty"`
 	// The terminal's first size, if both are set.
-	Rows          uint32 `protobuf:"varint,39,opt,name=rows,proto3" json:"rows,omitempty"`
-	Columns       uint32 `protobuf:"varint,40,opt,name=columns,proto3" json:"columns,omitempty"`
+	Rows    uint32 `protobuf:"varint,39,opt,name=rows,proto3" json:"rows,omitempty"`
+	Columns uint32 `protobuf:"varint,40,opt,name=columns,proto3" json:"columns,omitempty"`
+	// Fetched into the sandbox, in this order, before the task queues.
+	Uris          []*Uri `protobuf:"bytes,41,rep,name=uris,proto3" json:"uris,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -402,6 +404,13 @@ func (x *TaskSpec) GetColumns() uint32 {
 		return x.Columns
 	}
 	return 0
+}
+
+func (x *TaskSpec) GetUris() []*Uri {
+	if x != nil {
+		return x.Uris
+	}
+	return nil
 }
 
 // A GpuRequest sets at most one of count, all, devices and share.
@@ -1014,11 +1023,84 @@ func (x *HealthCheck) GetRetries() int32 {
 	return 0
 }
 
+// A Uri is a file to fetch, with the rights of the task's user.
+type Uri struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An absolute path on the node, or a file, http or https URL.
+	Value string `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	// Whether to unpack an archive, known by its name's ending. Unset is true.
+	Extract *bool `protobuf:"varint,2,opt,name=extract,proto3,oneof" json:"extract,omitempty"`
+	// Makes the file executable. It is then not unpacked.
+	Executable bool `protobuf:"varint,3,opt,name=executable,proto3" json:"executable,omitempty"`
+	// A path within the sandbox. Empty is the last part of the value's path.
+	OutputFile    string `protobuf:"bytes,4,opt,name=output_file,json=outputFile,proto3" json:"output_file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Uri) Reset() {
+	*x = Uri{}
+	mi := &file_berthv1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Uri) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Uri) ProtoMessage() {}
+
+func (x *Uri) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Uri.ProtoReflect.Descriptor instead.
+func (*Uri) Descriptor() ([]byte, []int) {
+	return file_berthv1_spec_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Uri) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Uri) GetExtract() bool {
+	if x != nil && x.Extract != nil {
+		return *x.Extract
+	}
+	return false
+}
+
+func (x *Uri) GetExecutable() bool {
+	if x != nil {
+		return x.Executable
+	}
+	return false
+}
+
+func (x *Uri) GetOutputFile() string {
+	if x != nil {
+		return x.OutputFile
+	}
+	return ""
+}
+
 var File_berthv1_spec_proto protoreflect.FileDescriptor
 
 const file_berthv1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb1\v\n" +
+	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd4\v\n" +
 	"\bTaskSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x12\n" +
@@ -1068,7 +1150,8 @@ const file_berthv1_spec_proto_rawDesc = "" +
 	"\fhealth_check\x18% \x01(\v2\x15.berth.v1.HealthCheckR\vhealthCheck\x12<\n" +
 	"\fstop_timeout\x18& \x01(\v2\x19.google.protobuf.DurationR\vstopTimeout\x12\x12\n" +
 	"\x04rows\x18' \x01(\rR\x04rows\x12\x18\n" +
-	"\acolumns\x18( \x01(\rR\acolumns\x1a6\n" +
+	"\acolumns\x18( \x01(\rR\acolumns\x12!\n" +
+	"\x04uris\x18) \x03(\v2\r.berth.v1.UriR\x04uris\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -1120,7 +1203,17 @@ const file_berthv1_spec_proto_rawDesc = "" +
 	"\binterval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12<\n" +
 	"\fstart_period\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\x12\x18\n" +
-	"\aretries\x18\x05 \x01(\x05R\aretriesB1Z/github.com/berth/berth/messages/berthv1b\x06proto3"
+	"\aretries\x18\x05 \x01(\x05R\aretries\"\x87\x01\n" +
+	"\x03Uri\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\tR\x05value\x12\x1d\n" +
+	"\aextract\x18\x02 \x01(\bH\x00R\aextract\x88\x01\x01\x12\x1e\n" +
+	"\n" +
+	"executable\x18\x03 \x01(\bR\n" +
+	"executable\x12\x1f\n" +
+	"\voutput_file\x18\x04 \x01(\tR\n" +
+	"outputFileB\n" +
+	"\n" +
+	"\b_extractB1Z/github.com/berth/berth/messages/berthv1b\x06proto3"
 
 var (
 	file_berthv1_spec_proto_rawDescOnce sync.Once
@@ -1134,7 +1227,7 @@ func file_berthv1_spec_proto_rawDescGZIP() []byte {
 	return file_berthv1_spec_proto_rawDescData
 }
 
-var file_berthv1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_berthv1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_berthv1_spec_proto_goTypes = []any{
 	(*TaskSpec)(nil),            // 0: berth.v1.TaskSpec
 	(*GpuRequest)(nil),          // 1: berth.v1.GpuRequest
@@ -1146,32 +1239,34 @@ var file_berthv1_spec_proto_goTypes = []any{
 	(*Ulimit)(nil),              // 7: berth.v1.Ulimit
 	(*Device)(nil),              // 8: berth.v1.Device
 	(*HealthCheck)(nil),         // 9: berth.v1.HealthCheck
-	nil,                         // 10: berth.v1.TaskSpec.EnvEntry
-	nil,                         // 11: berth.v1.TaskSpec.LabelsEntry
-	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
+	(*Uri)(nil),                 // 10: berth.v1.Uri
+	nil,                         // 11: berth.v1.TaskSpec.EnvEntry
+	nil,                         // 12: berth.v1.TaskSpec.LabelsEntry
+	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
 }
 var file_berthv1_spec_proto_depIdxs = []int32{
 	1,  // 0: berth.v1.TaskSpec.gpus:type_name -> berth.v1.GpuRequest
-	10, // 1: berth.v1.TaskSpec.env:type_name -> berth.v1.TaskSpec.EnvEntry
+	11, // 1: berth.v1.TaskSpec.env:type_name -> berth.v1.TaskSpec.EnvEntry
 	2,  // 2: berth.v1.TaskSpec.mounts:type_name -> berth.v1.Mount
 	3,  // 3: berth.v1.TaskSpec.restart:type_name -> berth.v1.RestartPolicy
-	12, // 4: berth.v1.TaskSpec.time_limit:type_name -> google.protobuf.Duration
+	13, // 4: berth.v1.TaskSpec.time_limit:type_name -> google.protobuf.Duration
 	4,  // 5: berth.v1.TaskSpec.array:type_name -> berth.v1.ArraySpec
 	5,  // 6: berth.v1.TaskSpec.entrypoint:type_name -> berth.v1.Entrypoint
 	6,  // 7: berth.v1.TaskSpec.ports:type_name -> berth.v1.Port
 	7,  // 8: berth.v1.TaskSpec.ulimits:type_name -> berth.v1.Ulimit
 	8,  // 9: berth.v1.TaskSpec.devices:type_name -> berth.v1.Device
-	11, // 10: berth.v1.TaskSpec.labels:type_name -> berth.v1.TaskSpec.LabelsEntry
+	12, // 10: berth.v1.TaskSpec.labels:type_name -> berth.v1.TaskSpec.LabelsEntry
 	9,  // 11: berth.v1.TaskSpec.health_check:type_name -> berth.v1.HealthCheck
-	12, // 12: berth.v1.TaskSpec.stop_timeout:type_name -> google.protobuf.Duration
-	12, // 13: berth.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	12, // 14: berth.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	12, // 15: berth.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	13, // 12: berth.v1.TaskSpec.stop_timeout:type_name -> google.protobuf.Duration
+	10, // 13: berth.v1.TaskSpec.uris:type_name -> berth.v1.Uri
+	13, // 14: berth.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	13, // 15: berth.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	13, // 16: berth.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_berthv1_spec_proto_init() }
@@ -1180,13 +1275,14 @@ func file_berthv1_spec_proto_init() {
 		return
 	}
 	file_berthv1_spec_proto_msgTypes[0].OneofWrappers = []any{}
+	file_berthv1_spec_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berthv1_spec_proto_rawDesc), len(file_berthv1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
