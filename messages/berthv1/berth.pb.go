@@ -28,7 +28,7 @@ type Task struct {
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// "pulling", "queued", "starting", "running", "stopping", then "finished",
-	// "failed" or "killed".
+	// "failed" or "killed". In a fleet, "unreachable" while its node is silent.
 	State string `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
 	// What the task waits for, or why it ended. For people; the words may change.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -74,8 +74,10 @@ type Task struct {
 	// Set on an array.
 	Array *ArrayStatus `protobuf:"bytes,28,opt,name=array,proto3" json:"array,omitempty"`
 	// Set on one of an array's tasks.
-	ArrayId       string `protobuf:"bytes,29,opt,name=array_id,json=arrayId,proto3" json:"array_id,omitempty"`
-	ArrayIndex    int32  `protobuf:"varint,30,opt,name=array_index,json=arrayIndex,proto3" json:"array_index,omitempty"`
+	ArrayId    string `protobuf:"bytes,29,opt,name=array_id,json=arrayId,proto3" json:"array_id,omitempty"`
+	ArrayIndex int32  `protobuf:"varint,30,opt,name=array_index,json=arrayIndex,proto3" json:"array_index,omitempty"`
+	// The node that has the task. Empty in the fleet's queue, and on a machine alone.
+	Node          string `protobuf:"bytes,31,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -320,6 +322,13 @@ func (x *Task) GetArrayIndex() int32 {
 	return 0
 }
 
+func (x *Task) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 type ArrayStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Total         int32                  `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
@@ -411,8 +420,10 @@ type Gpu struct {
 	LoadPercent        *uint32 `protobuf:"varint,12,opt,name=load_percent,json=loadPercent,proto3,oneof" json:"load_percent,omitempty"`
 	TemperatureCelsius *uint32 `protobuf:"varint,13,opt,name=temperature_celsius,json=temperatureCelsius,proto3,oneof" json:"temperature_celsius,omitempty"`
 	PowerWatts         *uint32 `protobuf:"varint,14,opt,name=power_watts,json=powerWatts,proto3,oneof" json:"power_watts,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Empty on a machine alone.
+	Node          string `protobuf:"bytes,15,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Gpu) Reset() {
@@ -541,6 +552,13 @@ func (x *Gpu) GetPowerWatts() uint32 {
 		return *x.PowerWatts
 	}
 	return 0
+}
+
+func (x *Gpu) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
 }
 
 // A Span is one step of a task's trace.
@@ -898,8 +916,10 @@ func (x *ListTasksRequest) GetArray() string {
 }
 
 type ListTasksResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tasks         []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tasks []*Task                `protobuf:"bytes,1,rep,name=tasks,proto3" json:"tasks,omitempty"`
+	// In the first message only: each part of the fleet that did not answer, and why. For people.
+	Missing       []string `protobuf:"bytes,2,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -937,6 +957,13 @@ func (*ListTasksResponse) Descriptor() ([]byte, []int) {
 func (x *ListTasksResponse) GetTasks() []*Task {
 	if x != nil {
 		return x.Tasks
+	}
+	return nil
+}
+
+func (x *ListTasksResponse) GetMissing() []string {
+	if x != nil {
+		return x.Missing
 	}
 	return nil
 }
@@ -2107,8 +2134,10 @@ type WatchEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	// The task's new state, or "updated" or "removed".
-	Type          string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
-	Task          *Task  `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
+	Task *Task  `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	// In a message with no task: the parts of the fleet whose events do not come for now.
+	Missing       []string `protobuf:"bytes,4,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2160,6 +2189,13 @@ func (x *WatchEventsResponse) GetType() string {
 func (x *WatchEventsResponse) GetTask() *Task {
 	if x != nil {
 		return x.Task
+	}
+	return nil
+}
+
+func (x *WatchEventsResponse) GetMissing() []string {
+	if x != nil {
+		return x.Missing
 	}
 	return nil
 }
@@ -2302,7 +2338,9 @@ type ListGpusResponse struct {
 	// Why there are no GPUs, or why none can be handed out just now.
 	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
 	// One row for each of gpus.
-	Topology      []*GpuLinks `protobuf:"bytes,3,rep,name=topology,proto3" json:"topology,omitempty"`
+	Topology []*GpuLinks `protobuf:"bytes,3,rep,name=topology,proto3" json:"topology,omitempty"`
+	// As in ListTasksResponse.
+	Missing       []string `protobuf:"bytes,4,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2358,9 +2396,16 @@ func (x *ListGpusResponse) GetTopology() []*GpuLinks {
 	return nil
 }
 
+func (x *ListGpusResponse) GetMissing() []string {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
 type GpuLinks struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The link to each GPU in nvidia-smi's words, such as "NV12" or "SYS".
+	// The link to each GPU of the same node, in nvidia-smi's words, such as "NV12" or "SYS".
 	Links []string `protobuf:"bytes,1,rep,name=links,proto3" json:"links,omitempty"`
 	// -1 if unknown.
 	NumaNode      int32 `protobuf:"varint,2,opt,name=numa_node,json=numaNode,proto3" json:"numa_node,omitempty"`
@@ -2415,7 +2460,9 @@ func (x *GpuLinks) GetNumaNode() int32 {
 type DrainGpuRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An index or a UUID.
-	Gpu           string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	Gpu string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// Empty is the node that is called.
+	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2453,6 +2500,13 @@ func (*DrainGpuRequest) Descriptor() ([]byte, []int) {
 func (x *DrainGpuRequest) GetGpu() string {
 	if x != nil {
 		return x.Gpu
+	}
+	return ""
+}
+
+func (x *DrainGpuRequest) GetNode() string {
+	if x != nil {
+		return x.Node
 	}
 	return ""
 }
@@ -2496,7 +2550,9 @@ func (*DrainGpuResponse) Descriptor() ([]byte, []int) {
 type UndrainGpuRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An index or a UUID.
-	Gpu           string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	Gpu string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// Empty is the node that is called.
+	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2534,6 +2590,13 @@ func (*UndrainGpuRequest) Descriptor() ([]byte, []int) {
 func (x *UndrainGpuRequest) GetGpu() string {
 	if x != nil {
 		return x.Gpu
+	}
+	return ""
+}
+
+func (x *UndrainGpuRequest) GetNode() string {
+	if x != nil {
+		return x.Node
 	}
 	return ""
 }
@@ -2614,9 +2677,11 @@ type GetInfoResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The value of the `berth.instance` label on this daemon's containers.
-	Instance      string `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
-	Actors        int32  `protobuf:"varint,3,opt,name=actors,proto3" json:"actors,omitempty"`
-	Goroutines    int32  `protobuf:"varint,4,opt,name=goroutines,proto3" json:"goroutines,omitempty"`
+	Instance   string `protobuf:"bytes,2,opt,name=instance,proto3" json:"instance,omitempty"`
+	Actors     int32  `protobuf:"varint,3,opt,name=actors,proto3" json:"actors,omitempty"`
+	Goroutines int32  `protobuf:"varint,4,opt,name=goroutines,proto3" json:"goroutines,omitempty"`
+	// Its name in the fleet. Empty on a machine alone.
+	Node          string `protobuf:"bytes,5,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2679,11 +2744,18 @@ func (x *GetInfoResponse) GetGoroutines() int32 {
 	return 0
 }
 
+func (x *GetInfoResponse) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 var File_berthv1_berth_proto protoreflect.FileDescriptor
 
 const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
-	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8c\b\n" +
+	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\b\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2720,12 +2792,13 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\x05array\x18\x1c \x01(\v2\x15.berth.v1.ArrayStatusR\x05array\x12\x19\n" +
 	"\barray_id\x18\x1d \x01(\tR\aarrayId\x12\x1f\n" +
 	"\varray_index\x18\x1e \x01(\x05R\n" +
-	"arrayIndex\"q\n" +
+	"arrayIndex\x12\x12\n" +
+	"\x04node\x18\x1f \x01(\tR\x04node\"q\n" +
 	"\vArrayStatus\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x05R\arunning\x12\x1a\n" +
 	"\bfinished\x18\x03 \x01(\x05R\bfinished\x12\x16\n" +
-	"\x06failed\x18\x04 \x01(\x05R\x06failed\"\x85\x04\n" +
+	"\x06failed\x18\x04 \x01(\x05R\x06failed\"\x99\x04\n" +
 	"\x03Gpu\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x14\n" +
 	"\x05minor\x18\x02 \x01(\x05R\x05minor\x12\x12\n" +
@@ -2743,7 +2816,8 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\fload_percent\x18\f \x01(\rH\x01R\vloadPercent\x88\x01\x01\x124\n" +
 	"\x13temperature_celsius\x18\r \x01(\rH\x02R\x12temperatureCelsius\x88\x01\x01\x12$\n" +
 	"\vpower_watts\x18\x0e \x01(\rH\x03R\n" +
-	"powerWatts\x88\x01\x01B\x14\n" +
+	"powerWatts\x88\x01\x01\x12\x12\n" +
+	"\x04node\x18\x0f \x01(\tR\x04nodeB\x14\n" +
 	"\x12_memory_used_bytesB\x0f\n" +
 	"\r_load_percentB\x16\n" +
 	"\x14_temperature_celsiusB\x0e\n" +
@@ -2774,9 +2848,10 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\":\n" +
 	"\x10ListTasksRequest\x12\x10\n" +
 	"\x03all\x18\x01 \x01(\bR\x03all\x12\x14\n" +
-	"\x05array\x18\x02 \x01(\tR\x05array\"9\n" +
+	"\x05array\x18\x02 \x01(\tR\x05array\"S\n" +
 	"\x11ListTasksResponse\x12$\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x0e.berth.v1.TaskR\x05tasks\"&\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x0e.berth.v1.TaskR\x05tasks\x12\x18\n" +
+	"\amissing\x18\x02 \x03(\tR\amissing\"&\n" +
 	"\x10WatchTaskRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\"7\n" +
 	"\x11WatchTaskResponse\x12\"\n" +
@@ -2850,38 +2925,43 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\x04path\x18\x02 \x01(\tR\x04path\"%\n" +
 	"\x0fCopyOutResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x14\n" +
-	"\x12WatchEventsRequest\"}\n" +
+	"\x12WatchEventsRequest\"\x97\x01\n" +
 	"\x13WatchEventsResponse\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\"\n" +
-	"\x04task\x18\x03 \x01(\v2\x0e.berth.v1.TaskR\x04task\"%\n" +
+	"\x04task\x18\x03 \x01(\v2\x0e.berth.v1.TaskR\x04task\x12\x18\n" +
+	"\amissing\x18\x04 \x03(\tR\amissing\"%\n" +
 	"\x0fGetTraceRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\"S\n" +
 	"\x10GetTraceResponse\x12\x19\n" +
 	"\btrace_id\x18\x01 \x01(\tR\atraceId\x12$\n" +
 	"\x05spans\x18\x02 \x03(\v2\x0e.berth.v1.SpanR\x05spans\"\x11\n" +
-	"\x0fListGpusRequest\"\x7f\n" +
+	"\x0fListGpusRequest\"\x99\x01\n" +
 	"\x10ListGpusResponse\x12!\n" +
 	"\x04gpus\x18\x01 \x03(\v2\r.berth.v1.GpuR\x04gpus\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12.\n" +
-	"\btopology\x18\x03 \x03(\v2\x12.berth.v1.GpuLinksR\btopology\"=\n" +
+	"\btopology\x18\x03 \x03(\v2\x12.berth.v1.GpuLinksR\btopology\x12\x18\n" +
+	"\amissing\x18\x04 \x03(\tR\amissing\"=\n" +
 	"\bGpuLinks\x12\x14\n" +
 	"\x05links\x18\x01 \x03(\tR\x05links\x12\x1b\n" +
-	"\tnuma_node\x18\x02 \x01(\x05R\bnumaNode\"#\n" +
+	"\tnuma_node\x18\x02 \x01(\x05R\bnumaNode\"7\n" +
 	"\x0fDrainGpuRequest\x12\x10\n" +
-	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"\x12\n" +
-	"\x10DrainGpuResponse\"%\n" +
+	"\x03gpu\x18\x01 \x01(\tR\x03gpu\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"\x12\n" +
+	"\x10DrainGpuResponse\"9\n" +
 	"\x11UndrainGpuRequest\x12\x10\n" +
-	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"\x14\n" +
+	"\x03gpu\x18\x01 \x01(\tR\x03gpu\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"\x14\n" +
 	"\x12UndrainGpuResponse\"\x10\n" +
-	"\x0eGetInfoRequest\"\x7f\n" +
+	"\x0eGetInfoRequest\"\x93\x01\n" +
 	"\x0fGetInfoResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x16\n" +
 	"\x06actors\x18\x03 \x01(\x05R\x06actors\x12\x1e\n" +
 	"\n" +
 	"goroutines\x18\x04 \x01(\x05R\n" +
-	"goroutines2\xde\r\n" +
+	"goroutines\x12\x12\n" +
+	"\x04node\x18\x05 \x01(\tR\x04node2\xde\r\n" +
 	"\fBerthService\x12;\n" +
 	"\x06Launch\x12\x17.berth.v1.LaunchRequest\x1a\x18.berth.v1.LaunchResponse\x12>\n" +
 	"\aGetTask\x12\x18.berth.v1.GetTaskRequest\x1a\x19.berth.v1.GetTaskResponse\x12F\n" +

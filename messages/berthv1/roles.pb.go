@@ -316,8 +316,10 @@ func (x *GetUsageRequest) GetUntil() *timestamppb.Timestamp {
 }
 
 type GetUsageResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Usage         []*Usage               `protobuf:"bytes,1,rep,name=usage,proto3" json:"usage,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Usage []*Usage               `protobuf:"bytes,1,rep,name=usage,proto3" json:"usage,omitempty"`
+	// As in ListTasksResponse.
+	Missing       []string `protobuf:"bytes,2,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -355,6 +357,13 @@ func (*GetUsageResponse) Descriptor() ([]byte, []int) {
 func (x *GetUsageResponse) GetUsage() []*Usage {
 	if x != nil {
 		return x.Usage
+	}
+	return nil
+}
+
+func (x *GetUsageResponse) GetMissing() []string {
+	if x != nil {
+		return x.Missing
 	}
 	return nil
 }
@@ -487,9 +496,10 @@ const file_berthv1_roles_proto_rawDesc = "" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\"u\n" +
 	"\x0fGetUsageRequest\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
-	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"9\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"S\n" +
 	"\x10GetUsageResponse\x12%\n" +
-	"\x05usage\x18\x01 \x03(\v2\x0f.berth.v1.UsageR\x05usage\"\xbb\x01\n" +
+	"\x05usage\x18\x01 \x03(\v2\x0f.berth.v1.UsageR\x05usage\x12\x18\n" +
+	"\amissing\x18\x02 \x03(\tR\amissing\"\xbb\x01\n" +
 	"\x05Usage\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x12\n" +

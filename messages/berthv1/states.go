@@ -12,6 +12,15 @@ const (
 	TaskFinished = "finished"
 	TaskFailed   = "failed"
 	TaskKilled   = "killed"
+	// TaskUnreachable has not ended, as far as anyone knows: its node is silent.
+	TaskUnreachable = "unreachable"
+)
+
+// The values of Node.State.
+const (
+	NodeReady       = "ready"
+	NodeDrained     = "drained"
+	NodeUnreachable = "unreachable"
 )
 
 // The values of Gpu.State.
