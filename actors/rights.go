@@ -39,6 +39,7 @@ var rules = map[string]rule{
 	"health_check.timeout": anyone, "health_check.start_period": anyone, "health_check.retries": anyone,
 	// The policy, or the other task's owner, is checked at admission.
 	"role": anyone, "priority": anyone, "time_limit": anyone, "preemptible": anyone, "after": anyone, "parent": anyone,
+	"node": anyone, "reschedule": anyone,
 
 	"privileged": adminsOnly("--privileged"),
 	"cap_add":    adminsOnly("--cap-add"),
@@ -211,7 +212,7 @@ func redact(task *berthv1.Task) {
 		Image: spec.GetImage(), Name: spec.GetName(), Parent: spec.GetParent(),
 		Gpus: spec.GetGpus(), Cpus: spec.GetCpus(), MemoryBytes: spec.GetMemoryBytes(),
 		Role: spec.GetRole(), Priority: spec.GetPriority(), TimeLimit: spec.GetTimeLimit(), Preemptible: spec.GetPreemptible(),
-		After: spec.GetAfter(), Array: spec.GetArray(), Restart: spec.GetRestart(),
+		After: spec.GetAfter(), Array: spec.GetArray(), Restart: spec.GetRestart(), Node: spec.GetNode(), Reschedule: spec.GetReschedule(),
 	}
 	task.Sandbox, task.ImageId = "", ""
 	// Any reason but the queue's can quote the engine, and so a command or a path.

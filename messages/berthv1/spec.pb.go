@@ -91,7 +91,11 @@ type TaskSpec struct {
 	Rows    uint32 `protobuf:"varint,39,opt,name=rows,proto3" json:"rows,omitempty"`
 	Columns uint32 `protobuf:"varint,40,opt,name=columns,proto3" json:"columns,omitempty"`
 	// Fetched into the sandbox, in this order, before the task queues.
-	Uris          []*Uri `protobuf:"bytes,41,rep,name=uris,proto3" json:"uris,omitempty"`
+	Uris []*Uri `protobuf:"bytes,41,rep,name=uris,proto3" json:"uris,omitempty"`
+	// In a fleet, the only node that may run it. Empty is any.
+	Node string `protobuf:"bytes,42,opt,name=node,proto3" json:"node,omitempty"`
+	// In a fleet, it may be run again elsewhere if its node goes silent.
+	Reschedule    bool `protobuf:"varint,43,opt,name=reschedule,proto3" json:"reschedule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -411,6 +415,20 @@ func (x *TaskSpec) GetUris() []*Uri {
 		return x.Uris
 	}
 	return nil
+}
+
+func (x *TaskSpec) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *TaskSpec) GetReschedule() bool {
+	if x != nil {
+		return x.Reschedule
+	}
+	return false
 }
 
 // A GpuRequest sets at most one of count, all, devices and share.
@@ -1100,7 +1118,7 @@ var File_berthv1_spec_proto protoreflect.FileDescriptor
 
 const file_berthv1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd4\v\n" +
+	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\x88\f\n" +
 	"\bTaskSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x12\n" +
@@ -1151,7 +1169,11 @@ const file_berthv1_spec_proto_rawDesc = "" +
 	"\fstop_timeout\x18& \x01(\v2\x19.google.protobuf.DurationR\vstopTimeout\x12\x12\n" +
 	"\x04rows\x18' \x01(\rR\x04rows\x12\x18\n" +
 	"\acolumns\x18( \x01(\rR\acolumns\x12!\n" +
-	"\x04uris\x18) \x03(\v2\r.berth.v1.UriR\x04uris\x1a6\n" +
+	"\x04uris\x18) \x03(\v2\r.berth.v1.UriR\x04uris\x12\x12\n" +
+	"\x04node\x18* \x01(\tR\x04node\x12\x1e\n" +
+	"\n" +
+	"reschedule\x18+ \x01(\bR\n" +
+	"reschedule\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
