@@ -77,7 +77,9 @@ type Task struct {
 	ArrayId    string `protobuf:"bytes,29,opt,name=array_id,json=arrayId,proto3" json:"array_id,omitempty"`
 	ArrayIndex int32  `protobuf:"varint,30,opt,name=array_index,json=arrayIndex,proto3" json:"array_index,omitempty"`
 	// The node that has the task. Empty in the fleet's queue, and on a machine alone.
-	Node          string `protobuf:"bytes,31,opt,name=node,proto3" json:"node,omitempty"`
+	Node string `protobuf:"bytes,31,opt,name=node,proto3" json:"node,omitempty"`
+	// In a fleet, why it can run only where it was submitted, as in "it publishes a port". For people.
+	Stays         string `protobuf:"bytes,32,opt,name=stays,proto3" json:"stays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +327,13 @@ func (x *Task) GetArrayIndex() int32 {
 func (x *Task) GetNode() string {
 	if x != nil {
 		return x.Node
+	}
+	return ""
+}
+
+func (x *Task) GetStays() string {
+	if x != nil {
+		return x.Stays
 	}
 	return ""
 }
@@ -2755,7 +2764,7 @@ var File_berthv1_berth_proto protoreflect.FileDescriptor
 
 const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
-	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa0\b\n" +
+	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\b\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2793,7 +2802,8 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\barray_id\x18\x1d \x01(\tR\aarrayId\x12\x1f\n" +
 	"\varray_index\x18\x1e \x01(\x05R\n" +
 	"arrayIndex\x12\x12\n" +
-	"\x04node\x18\x1f \x01(\tR\x04node\"q\n" +
+	"\x04node\x18\x1f \x01(\tR\x04node\x12\x14\n" +
+	"\x05stays\x18  \x01(\tR\x05stays\"q\n" +
 	"\vArrayStatus\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x05R\arunning\x12\x1a\n" +
