@@ -34,7 +34,7 @@ demo: build
 # Runs every test. The end-to-end tests build berth themselves, out of the test cache's sight.
 # The two slowest packages are named first, so that the rest run beside them.
 test:
-	@$(SETUP) go engine registry browser jaeger guest
+	@$(SETUP) go engine registry etcd browser jaeger guest
 	$(AS_ROOT) go test -race -count=1 -timeout 30m -p 3 $(E2E)/guest $(E2E) ./...
 
 # Runs 1,000 tasks while the daemon, the executors and the engine are killed at random.

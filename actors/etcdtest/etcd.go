@@ -1,0 +1,161 @@
+// Package etcdtest runs a private etcd, of one member, for tests. It needs the
+// etcd program, which Debian packages as etcd-server.
+package etcdtest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// patience is how long etcd gets to start on a loaded machine.
+const patience = 2 * time.Minute
+
+// Options are the ways in which servers differ. The zero value suits most tests.
+type Options struct {
+	// URL is where etcd serves clients. The default is plain HTTP on loopback.
+	URL string
+	// Flags are added to etcd's command line.
+	Flags []string
+	// Command prepares the process, say in another network namespace. The default is exec.Command.
+	Command func(program string, args ...string) *exec.Cmd
+}
+
+// A Server is an etcd that keeps its address and its data until the test ends.
+// Its methods fail the test on an error.
+type Server struct {
+	t       testing.TB
+	options Options
+	dir     string
+	process *os.Process
+	exited  chan struct{}
+}
+
+// Start runs a server until the test ends. With -short it skips the test.
+func Start(t testing.TB) *Server {
+	t.Helper()
+	return StartWith(t, Options{})
+}
+
+// StartWith is Start with options.
+func StartWith(t testing.TB, options Options) *Server {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs etcd")
+	}
+	s := &Server{t: t, options: options, dir: t.TempDir()}
+	if _, err := exec.LookPath("etcd"); err != nil {
+		t.Fatalf("%v; install etcd-server, or use `go test -short`", err)
+	}
+	if options.Command == nil {
+		s.options.Command = exec.Command
+	}
+	if options.URL == "" {
+		address, err := freeAddress()
+		s.check(err)
+		s.options.URL = "http://" + address
+	}
+	t.Cleanup(s.Kill)
+	s.Resume()
+	return s
+}
+
+// freeAddress is on a loopback address of its own, so that nothing takes the port while etcd is down.
+func freeAddress() (string, error) {
+	listener, err := net.Listen("tcp", fmt.Sprintf("127.%d.%d.%d:0", 1+rand.IntN(254), rand.IntN(256), 1+rand.IntN(254)))
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), listener.Close()
+}
+
+// URL is the address that clients take.
+func (s *Server) URL() string { return s.options.URL }
+
+// Kill ends etcd with SIGKILL. Resume brings it back.
+func (s *Server) Kill() {
+	if s.running() {
+		_ = s.process.Kill() // It may have just ended.
+		<-s.exited
+	}
+}
+
+// Freeze makes etcd hang: it takes connections and answers none. Resume undoes that.
+func (s *Server) Freeze() {
+	s.t.Helper()
+	s.check(s.process.Signal(syscall.SIGSTOP))
+}
+
+// Resume brings etcd back from any state, and waits until it serves.
+func (s *Server) Resume() {
+	s.t.Helper()
+	if s.running() {
+		s.check(s.process.Signal(syscall.SIGCONT))
+		return
+	}
+	logPath := filepath.Join(s.dir, "log")
+	s.check(s.spawn(logPath))
+	// The log tells, whatever network etcd is in and whichever certificate it wants.
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		log, err := os.ReadFile(logPath)
+		s.check(err)
+		if bytes.Contains(log, []byte("ready to serve client requests")) {
+			return
+		}
+		if !s.running() || time.Now().After(deadline) {
+			s.t.Fatalf("etcd did not come up:\n%s", log[max(0, len(log)-4096):])
+		}
+	}
+}
+
+func (s *Server) spawn(logPath string) error {
+	log, err := os.Create(logPath)
+	if err != nil {
+		return err
+	}
+	const peer = "http://127.0.0.1:0" // A lone member is never called there.
+	cmd := s.options.Command("etcd", append([]string{
+		"--data-dir", filepath.Join(s.dir, "data"),
+		"--listen-client-urls", s.URL(), "--advertise-client-urls", s.URL(),
+		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default=" + peer,
+		"--enable-grpc-gateway=false",
+	}, s.options.Flags...)...)
+	// Etcd reads its settings from the environment too.
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := errors.Join(cmd.Start(), log.Close()); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	s.process, s.exited = cmd.Process, exited
+	go func() {
+		_ = cmd.Wait() // Its log says why.
+		close(exited)
+	}()
+	return nil
+}
+
+func (s *Server) running() bool {
+	select {
+	case <-s.exited:
+		return false
+	default:
+		return s.process != nil
+	}
+}
+
+func (s *Server) check(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
