@@ -37,6 +37,11 @@ var rules = map[string]rule{
 	"array": anyone, "array.first": anyone, "array.last": anyone, "array.limit": anyone,
 	"health_check": anyone, "health_check.command": anyone, "health_check.interval": anyone,
 	"health_check.timeout": anyone, "health_check.start_period": anyone, "health_check.retries": anyone,
+	"health_check.url": anyone, "health_check.kill": anyone, "hostname": anyone,
+	"mesos": anyone, "mesos.task_id": anyone, "mesos.task_name": anyone, "mesos.container_id": anyone, "mesos.session": anyone,
+	"mesos.start_in_sandbox": anyone, "mesos.cpu_limit": anyone, "mesos.memory_limit_bytes": anyone,
+	// Each of its tasks is checked as a task.
+	"group": anyone,
 	// The policy, or the other task's owner, is checked at admission.
 	"role": anyone, "priority": anyone, "time_limit": anyone, "preemptible": anyone, "after": anyone, "parent": anyone,
 	"node": anyone, "reschedule": anyone,
@@ -98,7 +103,8 @@ func collectFields(message protoreflect.Message, prefix string, set map[string]b
 }
 
 func hasOwnFields(field protoreflect.FieldDescriptor) bool {
-	return field.Message() != nil && !field.IsMap() && field.Message().ParentFile().Package() == field.ParentFile().Package()
+	return field.Message() != nil && !field.IsMap() && field.Message() != field.ContainingMessage() &&
+		field.Message().ParentFile().Package() == field.ParentFile().Package()
 }
 
 func anyone(messages.Identity, *berthv1.TaskSpec) error { return nil }
@@ -181,7 +187,7 @@ func plainMounts(_ messages.Identity, spec *berthv1.TaskSpec) error {
 		return fmt.Errorf("more than %d mounts are for admins only; mount a folder that holds several", maxUserMounts)
 	}
 	for _, mount := range spec.GetMounts() {
-		if !slices.Contains([]string{"", "bind", "volume", "tmpfs"}, mount.GetType()) {
+		if !slices.Contains([]string{"", "bind", "volume", "tmpfs", berthv1.MountSandbox, berthv1.MountParentSandbox}, mount.GetType()) {
 			return fmt.Errorf("--mount type=%.40q is for admins only; use bind, volume or tmpfs", mount.GetType())
 		}
 		if mount.GetType() != "tmpfs" && mount.GetOptions() != "" {
@@ -213,6 +219,9 @@ func redact(task *berthv1.Task) {
 		Gpus: spec.GetGpus(), Cpus: spec.GetCpus(), MemoryBytes: spec.GetMemoryBytes(),
 		Role: spec.GetRole(), Priority: spec.GetPriority(), TimeLimit: spec.GetTimeLimit(), Preemptible: spec.GetPreemptible(),
 		After: spec.GetAfter(), Array: spec.GetArray(), Restart: spec.GetRestart(), Node: spec.GetNode(), Reschedule: spec.GetReschedule(),
+	}
+	if ids := spec.GetMesos(); ids != nil { // They say no more than its name.
+		task.Spec.Mesos = &berthv1.Mesos{TaskId: ids.GetTaskId(), ContainerId: ids.GetContainerId()}
 	}
 	task.Sandbox, task.ImageId = "", ""
 	// Any reason but the queue's can quote the engine, and so a command or a path.

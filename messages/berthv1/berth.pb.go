@@ -79,7 +79,11 @@ type Task struct {
 	// The node that has the task. Empty in the fleet's queue, and on a machine alone.
 	Node string `protobuf:"bytes,31,opt,name=node,proto3" json:"node,omitempty"`
 	// In a fleet, why it can run only where it was submitted, as in "it publishes a port". For people.
-	Stays         string `protobuf:"bytes,32,opt,name=stays,proto3" json:"stays,omitempty"`
+	Stays string `protobuf:"bytes,32,opt,name=stays,proto3" json:"stays,omitempty"`
+	// The signal that ended it, if berth sent that. To the engine any other is an exit code.
+	Signal int32 `protobuf:"varint,40,opt,name=signal,proto3" json:"signal,omitempty"`
+	// What it broke, if that ended it: "memory", "time" or "health".
+	Breach        string `protobuf:"bytes,41,opt,name=breach,proto3" json:"breach,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -334,6 +338,20 @@ func (x *Task) GetNode() string {
 func (x *Task) GetStays() string {
 	if x != nil {
 		return x.Stays
+	}
+	return ""
+}
+
+func (x *Task) GetSignal() int32 {
+	if x != nil {
+		return x.Signal
+	}
+	return 0
+}
+
+func (x *Task) GetBreach() string {
+	if x != nil {
+		return x.Breach
 	}
 	return ""
 }
@@ -2764,7 +2782,7 @@ var File_berthv1_berth_proto protoreflect.FileDescriptor
 
 const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
-	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\b\n" +
+	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\b\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2803,7 +2821,9 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\varray_index\x18\x1e \x01(\x05R\n" +
 	"arrayIndex\x12\x12\n" +
 	"\x04node\x18\x1f \x01(\tR\x04node\x12\x14\n" +
-	"\x05stays\x18  \x01(\tR\x05stays\"q\n" +
+	"\x05stays\x18  \x01(\tR\x05stays\x12\x16\n" +
+	"\x06signal\x18( \x01(\x05R\x06signal\x12\x16\n" +
+	"\x06breach\x18) \x01(\tR\x06breach\"q\n" +
 	"\vArrayStatus\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x05R\arunning\x12\x1a\n" +

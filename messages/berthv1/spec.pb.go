@@ -95,7 +95,14 @@ type TaskSpec struct {
 	// In a fleet, the only node that may run it. Empty is any.
 	Node string `protobuf:"bytes,42,opt,name=node,proto3" json:"node,omitempty"`
 	// In a fleet, it may be run again elsewhere if its node goes silent.
-	Reschedule    bool `protobuf:"varint,43,opt,name=reschedule,proto3" json:"reschedule,omitempty"`
+	Reschedule bool `protobuf:"varint,43,opt,name=reschedule,proto3" json:"reschedule,omitempty"`
+	// Empty is the engine's choice.
+	Hostname string `protobuf:"bytes,50,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	// Nested in this task once it runs, and counted in its cpus and memory. It
+	// ends when they have all succeeded, or one has not.
+	Group []*TaskSpec `protobuf:"bytes,51,rep,name=group,proto3" json:"group,omitempty"`
+	// Set on a task that was described in Mesos's terms.
+	Mesos         *Mesos `protobuf:"bytes,52,opt,name=mesos,proto3" json:"mesos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +438,27 @@ func (x *TaskSpec) GetReschedule() bool {
 	return false
 }
 
+func (x *TaskSpec) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
+}
+
+func (x *TaskSpec) GetGroup() []*TaskSpec {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+func (x *TaskSpec) GetMesos() *Mesos {
+	if x != nil {
+		return x.Mesos
+	}
+	return nil
+}
+
 // A GpuRequest sets at most one of count, all, devices and share.
 type GpuRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -533,11 +561,13 @@ func (x *GpuRequest) GetShare() float64 {
 type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An absolute path on the node, or a volume's name. Empty makes a new volume.
-	Source   string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Source string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// A Mesos task's may be relative to $MESOS_SANDBOX.
 	Target   string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
 	ReadOnly bool   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	// "bind" (whose source must exist), "volume" or "tmpfs". Empty goes by the
-	// source, and makes a folder that is missing.
+	// source, and makes a folder that is missing. A Mesos task also has "sandbox"
+	// and "parent-sandbox", whose source is a path within that folder.
 	Type string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
 	// For a tmpfs, as in "size=1g,exec".
 	Options       string `protobuf:"bytes,5,opt,name=options,proto3" json:"options,omitempty"`
@@ -967,11 +997,16 @@ func (x *Device) GetPermissions() string {
 type HealthCheck struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Run by the image's shell.
-	Command       string               `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
-	Interval      *durationpb.Duration `protobuf:"bytes,2,opt,name=interval,proto3" json:"interval,omitempty"`
-	Timeout       *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	StartPeriod   *durationpb.Duration `protobuf:"bytes,4,opt,name=start_period,json=startPeriod,proto3" json:"start_period,omitempty"`
-	Retries       int32                `protobuf:"varint,5,opt,name=retries,proto3" json:"retries,omitempty"`
+	Command     string               `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	Interval    *durationpb.Duration `protobuf:"bytes,2,opt,name=interval,proto3" json:"interval,omitempty"`
+	Timeout     *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	StartPeriod *durationpb.Duration `protobuf:"bytes,4,opt,name=start_period,json=startPeriod,proto3" json:"start_period,omitempty"`
+	Retries     int32                `protobuf:"varint,5,opt,name=retries,proto3" json:"retries,omitempty"`
+	// In place of a command, a URL that the executor tries in the task's network:
+	// tcp://127.0.0.1:PORT, or http or https with a path. A status below 400 passes.
+	Url string `protobuf:"bytes,6,opt,name=url,proto3" json:"url,omitempty"`
+	// Stops the task once it is unhealthy.
+	Kill          bool `protobuf:"varint,7,opt,name=kill,proto3" json:"kill,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1041,6 +1076,118 @@ func (x *HealthCheck) GetRetries() int32 {
 	return 0
 }
 
+func (x *HealthCheck) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *HealthCheck) GetKill() bool {
+	if x != nil {
+		return x.Kill
+	}
+	return false
+}
+
+// Mesos is what a task from Mesos has beyond any other. It gets $MESOS_SANDBOX and the like.
+type Mesos struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A TaskInfo's.
+	TaskId   string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	TaskName string `protobuf:"bytes,2,opt,name=task_name,json=taskName,proto3" json:"task_name,omitempty"`
+	// The id that it was launched with through the agent's API, less its parents'.
+	ContainerId string `protobuf:"bytes,3,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
+	// A debug session, which has its parent's sandbox and sees its processes.
+	Session bool `protobuf:"varint,4,opt,name=session,proto3" json:"session,omitempty"`
+	// With no working folder of its own or its image's, it starts in the sandbox.
+	StartInSandbox bool `protobuf:"varint,5,opt,name=start_in_sandbox,json=startInSandbox,proto3" json:"start_in_sandbox,omitempty"`
+	// The container's limits, where they are not what the task reserves. 0 is none.
+	CpuLimit         *float64 `protobuf:"fixed64,6,opt,name=cpu_limit,json=cpuLimit,proto3,oneof" json:"cpu_limit,omitempty"`
+	MemoryLimitBytes *int64   `protobuf:"varint,7,opt,name=memory_limit_bytes,json=memoryLimitBytes,proto3,oneof" json:"memory_limit_bytes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Mesos) Reset() {
+	*x = Mesos{}
+	mi := &file_berthv1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Mesos) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Mesos) ProtoMessage() {}
+
+func (x *Mesos) ProtoReflect() protoreflect.Message {
+	mi := &file_berthv1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Mesos.ProtoReflect.Descriptor instead.
+func (*Mesos) Descriptor() ([]byte, []int) {
+	return file_berthv1_spec_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Mesos) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *Mesos) GetTaskName() string {
+	if x != nil {
+		return x.TaskName
+	}
+	return ""
+}
+
+func (x *Mesos) GetContainerId() string {
+	if x != nil {
+		return x.ContainerId
+	}
+	return ""
+}
+
+func (x *Mesos) GetSession() bool {
+	if x != nil {
+		return x.Session
+	}
+	return false
+}
+
+func (x *Mesos) GetStartInSandbox() bool {
+	if x != nil {
+		return x.StartInSandbox
+	}
+	return false
+}
+
+func (x *Mesos) GetCpuLimit() float64 {
+	if x != nil && x.CpuLimit != nil {
+		return *x.CpuLimit
+	}
+	return 0
+}
+
+func (x *Mesos) GetMemoryLimitBytes() int64 {
+	if x != nil && x.MemoryLimitBytes != nil {
+		return *x.MemoryLimitBytes
+	}
+	return 0
+}
+
 // A Uri is a file to fetch, with the rights of the task's user.
 type Uri struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1058,7 +1205,7 @@ type Uri struct {
 
 func (x *Uri) Reset() {
 	*x = Uri{}
-	mi := &file_berthv1_spec_proto_msgTypes[10]
+	mi := &file_berthv1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1217,7 @@ func (x *Uri) String() string {
 func (*Uri) ProtoMessage() {}
 
 func (x *Uri) ProtoReflect() protoreflect.Message {
-	mi := &file_berthv1_spec_proto_msgTypes[10]
+	mi := &file_berthv1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1230,7 @@ func (x *Uri) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uri.ProtoReflect.Descriptor instead.
 func (*Uri) Descriptor() ([]byte, []int) {
-	return file_berthv1_spec_proto_rawDescGZIP(), []int{10}
+	return file_berthv1_spec_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Uri) GetValue() string {
@@ -1118,7 +1265,7 @@ var File_berthv1_spec_proto protoreflect.FileDescriptor
 
 const file_berthv1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\x88\f\n" +
+	"\x12berthv1/spec.proto\x12\bberth.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf5\f\n" +
 	"\bTaskSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x12\n" +
@@ -1173,7 +1320,10 @@ const file_berthv1_spec_proto_rawDesc = "" +
 	"\x04node\x18* \x01(\tR\x04node\x12\x1e\n" +
 	"\n" +
 	"reschedule\x18+ \x01(\bR\n" +
-	"reschedule\x1a6\n" +
+	"reschedule\x12\x1a\n" +
+	"\bhostname\x182 \x01(\tR\bhostname\x12(\n" +
+	"\x05group\x183 \x03(\v2\x12.berth.v1.TaskSpecR\x05group\x12%\n" +
+	"\x05mesos\x184 \x01(\v2\x0f.berth.v1.MesosR\x05mesos\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -1219,13 +1369,26 @@ const file_berthv1_spec_proto_rawDesc = "" +
 	"\x06Device\x12\x1b\n" +
 	"\thost_path\x18\x01 \x01(\tR\bhostPath\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12 \n" +
-	"\vpermissions\x18\x03 \x01(\tR\vpermissions\"\xeb\x01\n" +
+	"\vpermissions\x18\x03 \x01(\tR\vpermissions\"\x91\x02\n" +
 	"\vHealthCheck\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x125\n" +
 	"\binterval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12<\n" +
 	"\fstart_period\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\x12\x18\n" +
-	"\aretries\x18\x05 \x01(\x05R\aretries\"\x87\x01\n" +
+	"\aretries\x18\x05 \x01(\x05R\aretries\x12\x10\n" +
+	"\x03url\x18\x06 \x01(\tR\x03url\x12\x12\n" +
+	"\x04kill\x18\a \x01(\bR\x04kill\"\x9e\x02\n" +
+	"\x05Mesos\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1b\n" +
+	"\ttask_name\x18\x02 \x01(\tR\btaskName\x12!\n" +
+	"\fcontainer_id\x18\x03 \x01(\tR\vcontainerId\x12\x18\n" +
+	"\asession\x18\x04 \x01(\bR\asession\x12(\n" +
+	"\x10start_in_sandbox\x18\x05 \x01(\bR\x0estartInSandbox\x12 \n" +
+	"\tcpu_limit\x18\x06 \x01(\x01H\x00R\bcpuLimit\x88\x01\x01\x121\n" +
+	"\x12memory_limit_bytes\x18\a \x01(\x03H\x01R\x10memoryLimitBytes\x88\x01\x01B\f\n" +
+	"\n" +
+	"_cpu_limitB\x15\n" +
+	"\x13_memory_limit_bytes\"\x87\x01\n" +
 	"\x03Uri\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\tR\x05value\x12\x1d\n" +
 	"\aextract\x18\x02 \x01(\bH\x00R\aextract\x88\x01\x01\x12\x1e\n" +
@@ -1249,7 +1412,7 @@ func file_berthv1_spec_proto_rawDescGZIP() []byte {
 	return file_berthv1_spec_proto_rawDescData
 }
 
-var file_berthv1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_berthv1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_berthv1_spec_proto_goTypes = []any{
 	(*TaskSpec)(nil),            // 0: berth.v1.TaskSpec
 	(*GpuRequest)(nil),          // 1: berth.v1.GpuRequest
@@ -1261,34 +1424,37 @@ var file_berthv1_spec_proto_goTypes = []any{
 	(*Ulimit)(nil),              // 7: berth.v1.Ulimit
 	(*Device)(nil),              // 8: berth.v1.Device
 	(*HealthCheck)(nil),         // 9: berth.v1.HealthCheck
-	(*Uri)(nil),                 // 10: berth.v1.Uri
-	nil,                         // 11: berth.v1.TaskSpec.EnvEntry
-	nil,                         // 12: berth.v1.TaskSpec.LabelsEntry
-	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
+	(*Mesos)(nil),               // 10: berth.v1.Mesos
+	(*Uri)(nil),                 // 11: berth.v1.Uri
+	nil,                         // 12: berth.v1.TaskSpec.EnvEntry
+	nil,                         // 13: berth.v1.TaskSpec.LabelsEntry
+	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
 }
 var file_berthv1_spec_proto_depIdxs = []int32{
 	1,  // 0: berth.v1.TaskSpec.gpus:type_name -> berth.v1.GpuRequest
-	11, // 1: berth.v1.TaskSpec.env:type_name -> berth.v1.TaskSpec.EnvEntry
+	12, // 1: berth.v1.TaskSpec.env:type_name -> berth.v1.TaskSpec.EnvEntry
 	2,  // 2: berth.v1.TaskSpec.mounts:type_name -> berth.v1.Mount
 	3,  // 3: berth.v1.TaskSpec.restart:type_name -> berth.v1.RestartPolicy
-	13, // 4: berth.v1.TaskSpec.time_limit:type_name -> google.protobuf.Duration
+	14, // 4: berth.v1.TaskSpec.time_limit:type_name -> google.protobuf.Duration
 	4,  // 5: berth.v1.TaskSpec.array:type_name -> berth.v1.ArraySpec
 	5,  // 6: berth.v1.TaskSpec.entrypoint:type_name -> berth.v1.Entrypoint
 	6,  // 7: berth.v1.TaskSpec.ports:type_name -> berth.v1.Port
 	7,  // 8: berth.v1.TaskSpec.ulimits:type_name -> berth.v1.Ulimit
 	8,  // 9: berth.v1.TaskSpec.devices:type_name -> berth.v1.Device
-	12, // 10: berth.v1.TaskSpec.labels:type_name -> berth.v1.TaskSpec.LabelsEntry
+	13, // 10: berth.v1.TaskSpec.labels:type_name -> berth.v1.TaskSpec.LabelsEntry
 	9,  // 11: berth.v1.TaskSpec.health_check:type_name -> berth.v1.HealthCheck
-	13, // 12: berth.v1.TaskSpec.stop_timeout:type_name -> google.protobuf.Duration
-	10, // 13: berth.v1.TaskSpec.uris:type_name -> berth.v1.Uri
-	13, // 14: berth.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
-	13, // 15: berth.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
-	13, // 16: berth.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	14, // 12: berth.v1.TaskSpec.stop_timeout:type_name -> google.protobuf.Duration
+	11, // 13: berth.v1.TaskSpec.uris:type_name -> berth.v1.Uri
+	0,  // 14: berth.v1.TaskSpec.group:type_name -> berth.v1.TaskSpec
+	10, // 15: berth.v1.TaskSpec.mesos:type_name -> berth.v1.Mesos
+	14, // 16: berth.v1.HealthCheck.interval:type_name -> google.protobuf.Duration
+	14, // 17: berth.v1.HealthCheck.timeout:type_name -> google.protobuf.Duration
+	14, // 18: berth.v1.HealthCheck.start_period:type_name -> google.protobuf.Duration
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_berthv1_spec_proto_init() }
@@ -1298,13 +1464,14 @@ func file_berthv1_spec_proto_init() {
 	}
 	file_berthv1_spec_proto_msgTypes[0].OneofWrappers = []any{}
 	file_berthv1_spec_proto_msgTypes[10].OneofWrappers = []any{}
+	file_berthv1_spec_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_berthv1_spec_proto_rawDesc), len(file_berthv1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -23,6 +23,19 @@ const (
 	NodeUnreachable = "unreachable"
 )
 
+// The values of Task.Breach.
+const (
+	BreachMemory = "memory"
+	BreachTime   = "time"
+	BreachHealth = "health"
+)
+
+// The values of Mount.Type that only a Mesos task has.
+const (
+	MountSandbox       = "sandbox"
+	MountParentSandbox = "parent-sandbox"
+)
+
 // The values of Gpu.State.
 const (
 	GpuFree      = "free"

@@ -47,6 +47,9 @@ func Listen(path string, access Access, service Service, log *slog.Logger) (*Ser
 		connect.WithCompression("gzip", nil, nil), // It would only slow a local socket.
 		connect.WithCodec(jsonCodec{"json"}), connect.WithCodec(jsonCodec{"json; charset=utf-8"}),
 	))
+	if service.Mesos != nil {
+		mux.Handle("/api/v1", service.Mesos)
+	}
 	return &Server{newDoor(listener, auth.NewDirectory(admins)), mux, log}, nil
 }
 

@@ -3,6 +3,7 @@ package api
 
 import (
 	"context"
+	"net/http"
 	"runtime"
 	"time"
 
@@ -16,6 +17,8 @@ type Service struct {
 	Node              *actors.Node
 	Images            *executor.Runtime
 	Version, Instance string
+	// Mesos serves a Mesos agent's API, at /api/v1.
+	Mesos http.Handler
 }
 
 type handler struct{ Service }
