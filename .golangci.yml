@@ -81,7 +81,8 @@ linters:
             - *isolator
             - { pkg: github.com/berth/berth/gpu, desc: imports point down }
         docker:
-          files: ["$all", "!${base-path}/executor/internal/engine/**", "!${base-path}/executor/enginetest/**"]
+          # The benchmark's floor is a bare client, with nothing of berth's in it.
+          files: ["$all", "!${base-path}/executor/internal/engine/**", "!${base-path}/executor/enginetest/**", "!${base-path}/cmd/berth/internal/e2e/bench/**"]
           deny:
             - { pkg: github.com/docker/docker, desc: only executor/internal/engine talks to Docker }
             - { pkg: github.com/moby/moby, desc: only executor/internal/engine talks to Docker }
