@@ -24,10 +24,12 @@ type Claim struct {
 	// UID is whose share it counts against, and User is that one's name.
 	UID  uint32
 	User string
+	// Offered is set while the fleet offers it to the node, which must answer at once.
+	Offered bool
 }
 
 // noWait is about the submission, so a restart waits like any other task.
-func (c Claim) noWait() bool { return c.Spec.GetNoWait() && c.Attempt.Number <= 1 }
+func (c Claim) noWait() bool { return c.Offered || c.Spec.GetNoWait() && c.Attempt.Number <= 1 }
 
 func (c Claim) role() string { return cmp.Or(c.Spec.GetRole(), "*") }
 
