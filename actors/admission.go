@@ -10,6 +10,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/berth/berth/actors/internal/container"
 	"github.com/berth/berth/actors/internal/lifecycle"
@@ -62,7 +63,11 @@ func (n *Node) admit(ctx context.Context, c *crew, caller messages.Identity, req
 	if err := cmp.Or(Invalid.wrap(checkSpec(spec)), Forbidden.wrap(checkRights(caller, spec))); err != nil {
 		return record, err
 	}
+	if spec.GetStopTimeout() == nil && n.config.StopTimeout > 0 {
+		spec.StopTimeout = durationpb.New(n.config.StopTimeout)
+	}
 	record = newRecord(ctx, caller, spec)
+	record.SandboxDirectory = n.config.SandboxDirectory
 	record.Key, record.RegistryAuth = request.GetKey(), request.GetRegistryAuth()
 	if spec.GetParent() != "" {
 		err = n.nest(ctx, caller, &record)

@@ -28,6 +28,7 @@ const parallelism = 8
 type crew struct {
 	system     *kit.System
 	supervisor supervisor.Supervisor
+	spared     spared
 	container.Env
 }
 
@@ -54,13 +55,16 @@ func (n *Node) assemble(ctx context.Context) (err error) {
 		Store: n.store, Isolation: isolation.Spawn(c.system, n.isolator), Executor: n.executor, Peers: c.supervisor,
 		ShuttingDown: n.isolator.ShuttingDown, Held: n.governance.held, Export: n.config.Export, Log: n.config.Logger,
 	}
+	if err := n.spareOrphans(ctx, c); err != nil {
+		return err
+	}
 	if err := n.destroyOrphans(ctx, c, n.launched); err != nil {
 		return err
 	}
 
 	sample := n.machine.Sample(ctx)
 	n.recoverFilters(ctx, c, records, sample.Inventory)
-	scheduler, err := container.Reschedule(n.capacity, n.governance.policy(), monitor.View(sample, marks), records, time.Now())
+	scheduler, err := container.Reschedule(n.capacity, n.governance.policy(), c.spared.withhold(monitor.View(sample, marks)), records, time.Now())
 	if err != nil {
 		return fmt.Errorf("%s contradicts itself (%w); see \"A damaged or missing store\" in docs/reliability.md", store.FileName, err)
 	}
@@ -76,7 +80,7 @@ func (n *Node) assemble(ctx context.Context) (err error) {
 }
 
 func (c *crew) publish(view schedule.View, faults []gpu.Fault) {
-	c.Allocator.Observe(view, faults, func(owner messages.AttemptID, fault gpu.Fault) {
+	c.Allocator.Observe(c.spared.withhold(view), faults, func(owner messages.AttemptID, fault gpu.Fault) {
 		c.supervisor.Fault(owner, lifecycle.Fault{Cause: fault.Cause, Hardware: fault.Hardware})
 	})
 }

@@ -43,6 +43,7 @@ func (n *Node) tidy(ctx context.Context, c *crew) {
 	}
 	chores.Go(func() { n.govern(ctx, c) })
 	every(collectInterval, "collect ended tasks", func() error { return n.collect(ctx, c, time.Now()) })
+	every(collectInterval, "free the GPUs of orphans that have ended", func() error { return n.burySpared(ctx, c) })
 	every(orphanInterval, "destroy orphans", func() error { return n.destroyOrphans(ctx, c, n.current) })
 
 	select {

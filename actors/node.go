@@ -44,6 +44,13 @@ type Config struct {
 	KeepFor   time.Duration
 	KeepCount int
 
+	// StopTimeout, unless it is 0, is given to each new task that has none.
+	StopTimeout time.Duration
+	// SandboxDirectory is where new tasks see their sandboxes. Empty is /berth/sandbox.
+	SandboxDirectory string
+	// SpareOrphans leaves running what Start finds with no record, and withholds its GPUs.
+	SpareOrphans bool
+
 	// Export is given each span as it ends. It must not block.
 	Export func(messages.Trace, *berthv1.Span)
 	Logger *slog.Logger
@@ -85,7 +92,7 @@ type runtime interface {
 }
 
 // Start opens the store and takes back its tasks. Every grant is rebuilt, and
-// every orphan destroyed, before it returns. ctx bounds only the start.
+// every orphan destroyed or spared, before it returns. ctx bounds only the start.
 func Start(ctx context.Context, config Config) (*Node, error) {
 	bootID, err := readBootID()
 	if err != nil {

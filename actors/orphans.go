@@ -34,7 +34,7 @@ func (n *Node) destroyOrphans(ctx context.Context, c *crew, owner func(context.C
 	work.SetLimit(parallelism)
 	seen := map[messages.AttemptID]bool{}
 	for _, attempt := range append(cgroups, containers...) {
-		if seen[attempt] {
+		if seen[attempt] || c.spared.has(attempt) {
 			continue
 		}
 		seen[attempt] = true

@@ -48,6 +48,14 @@ type Config struct {
 	KeepFor   time.Duration
 	KeepCount int
 
+	// StopTimeout is the grace period of tasks that give none. 0 leaves it 10 s.
+	StopTimeout time.Duration
+	// SandboxDirectory is where tasks see their sandboxes. Empty is /berth/sandbox.
+	SandboxDirectory string
+	// KillOrphans destroys the containers that run at the start with no record.
+	// Otherwise they go on, and their GPUs are out of use until they end.
+	KillOrphans bool
+
 	// Version is what the daemon tells its clients.
 	Version string
 	Logger  *slog.Logger
@@ -65,6 +73,7 @@ func DefaultConfig() Config {
 		DefaultRole:  "*",
 		KeepFor:      7 * 24 * time.Hour,
 		KeepCount:    1000,
+		KillOrphans:  true,
 		Logger:       slog.Default(),
 	}
 }

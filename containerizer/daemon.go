@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
@@ -48,6 +50,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	return server.Serve(ctx)
 }
 
+// maxStopTimeout is what a task may ask for itself.
+const maxStopTimeout = 24 * time.Hour
+
+// systemFolder matches where the engine has mounts and files of its own.
+var systemFolder = regexp.MustCompile(`^/(etc|sbin|(proc|sys|dev)(/.*)?)?$`)
+
 func (c Config) check() (messages.Declared, error) {
 	var none messages.Declared
 	switch {
@@ -55,6 +63,10 @@ func (c Config) check() (messages.Declared, error) {
 		return none, errors.New("--work-dir and --socket can't be empty; leave them out for the defaults")
 	case c.KeepFor < 0 || c.KeepCount < 0:
 		return none, errors.New("--keep-for and --keep-count can't be negative; 0 keeps an ended task for 10 s")
+	case c.StopTimeout < 0 || c.StopTimeout > maxStopTimeout:
+		return none, fmt.Errorf("--docker-stop-timeout %s is out of range; give up to 24h", c.StopTimeout)
+	case c.SandboxDirectory != "" && (!filepath.IsAbs(c.SandboxDirectory) || systemFolder.MatchString(filepath.Clean(c.SandboxDirectory))):
+		return none, fmt.Errorf("--sandbox-directory %q is no place for a mount; give an absolute path such as /mnt/mesos/sandbox", c.SandboxDirectory)
 	}
 	if err := messages.CheckRole(c.DefaultRole); err != nil {
 		return none, fmt.Errorf("--default-role: %w", err)
@@ -105,6 +117,7 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 	parts := actors.Config{
 		WorkDir: d.WorkDir, Instance: instance, Declared: declared, DefaultRole: d.DefaultRole, RolesFile: d.RolesFile,
 		KeepFor: d.KeepFor, KeepCount: d.KeepCount, Logger: d.Logger,
+		StopTimeout: d.StopTimeout, SandboxDirectory: d.SandboxDirectory, SpareOrphans: !d.KillOrphans,
 		Export: func(trace messages.Trace, span *berthv1.Span) {
 			exporter.Export(trace, span)
 			metrics.Span(span)

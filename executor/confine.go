@@ -84,7 +84,7 @@ func (r *Runtime) confine(ctx context.Context, launch *messages.Launch) error {
 }
 
 func layoutRequest(launch *messages.Launch, defaults engine.Defaults) rootfs.Request {
-	request := rootfs.Request{Reserved: []string{engine.SandboxPath}, Volumes: defaults.Volumes, HidesDevices: true}
+	request := rootfs.Request{Reserved: []string{engine.SandboxPath(*launch)}, Volumes: defaults.Volumes, HidesDevices: true}
 	for _, m := range launch.Spec.GetMounts() {
 		request.Targets = append(request.Targets, m.GetTarget())
 	}

@@ -86,8 +86,8 @@ func (r *Runtime) pinMounts(ctx context.Context, launch *messages.Launch, layout
 	var wanted []pin.Mount
 	// The owner can move into the sandbox, from the node, a file that they can't read.
 	sandbox := r.root.Task(launch.Attempt.Task).Sandbox()
-	inside, _ := layout.Resolve(engine.SandboxPath)
-	sources := []placed{{pin.Source{Base: filepath.Dir(sandbox), Path: filepath.Base(sandbox)}, []string{engine.SandboxPath, inside}}}
+	inside, _ := layout.Resolve(engine.SandboxPath(*launch))
+	sources := []placed{{pin.Source{Base: filepath.Dir(sandbox), Path: filepath.Base(sandbox)}, []string{engine.SandboxPath(*launch), inside}}}
 	var pinned []int // The spec's index of each that is wanted.
 	for _, i := range rootfs.Outermost(layout.Targets) {
 		m, target, parent := launch.Spec.GetMounts()[i], layout.Targets[i], slices.Index(pinned, layout.Around(i))

@@ -131,16 +131,17 @@ func (r *Runtime) PrepareLogs(ctx context.Context, launch messages.Launch) error
 		return err
 	}
 	err = r.root.Attempt(launch.Attempt).Prepare(rundir.Launch{
-		Attempt:        launch.Attempt.String(),
-		Instance:       r.config.Instance,
-		DockerHost:     r.engine.Host(),
-		Boot:           boot,
-		Spec:           rundir.Spec{TaskSpec: launch.Spec},
-		ImageID:        launch.ImageID,
-		Equipment:      launch.Equipment,
-		TraceParent:    launch.TraceParent,
-		Owner:          launch.Owner,
-		ParentDockerID: launch.ParentDockerID,
+		Attempt:          launch.Attempt.String(),
+		Instance:         r.config.Instance,
+		DockerHost:       r.engine.Host(),
+		Boot:             boot,
+		Spec:             rundir.Spec{TaskSpec: launch.Spec},
+		ImageID:          launch.ImageID,
+		Equipment:        launch.Equipment,
+		TraceParent:      launch.TraceParent,
+		Owner:            launch.Owner,
+		ParentDockerID:   launch.ParentDockerID,
+		SandboxDirectory: launch.SandboxDirectory,
 	})
 	if err != nil {
 		return fmt.Errorf("prepare the task's folder: %w", err)

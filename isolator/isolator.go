@@ -119,6 +119,7 @@ func (i *Isolator) Prepare(ctx context.Context, request Request) (messages.Equip
 	name := request.Attempt.String()
 	if request.Root.Task == "" {
 		err = i.confine(ctx, inventory, request.Attempt, request.GPUs)
+		i.noteGrant(request.Attempt, request.GPUs)
 	} else {
 		name, err = i.nest(ctx, request)
 	}
@@ -204,6 +205,7 @@ func (i *Isolator) Recover(ctx context.Context, attempt messages.AttemptID, gpus
 	if name, err := i.locate(attempt); err != nil || name != attempt.String() {
 		return err // A nested attempt has no filter of its own.
 	}
+	i.noteGrant(attempt, gpus)
 	inventory := i.machine.Inventory()
 	if inventory.Broken != "" && i.tree.Exists(attempt.String()) {
 		// The filter was made from better knowledge than there is now.

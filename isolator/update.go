@@ -16,6 +16,7 @@ import (
 // process has too many open, it keeps them all, and the error names the process.
 func (i *Isolator) Update(ctx context.Context, attempt messages.AttemptID, held []gpu.GPU, count int) ([]gpu.GPU, error) {
 	inventory, name := i.machine.Inventory(), attempt.String()
+	i.noteGrant(attempt, held)
 	switch {
 	case count > len(held):
 		return nil, fmt.Errorf("the task is to keep %d GPUs, and holds %d", count, len(held))
@@ -36,6 +37,7 @@ func (i *Isolator) Update(ctx context.Context, attempt messages.AttemptID, held 
 	if err := i.unused(name, dropped); err != nil {
 		return nil, errors.Join(err, i.confine(ctx, inventory, attempt, held), i.tree.PassDown(name, nodesOf(held)))
 	}
+	i.noteGrant(attempt, kept)
 	if err := i.tree.PassDown(name, nodesOf(kept)); err != nil {
 		return nil, err
 	}

@@ -25,6 +25,8 @@ type Launch struct {
 	Owner *Identity
 	// ParentDockerID is the container whose network a nested task joins.
 	ParentDockerID string
+	// SandboxDirectory is where the task sees its sandbox. Empty is /berth/sandbox.
+	SandboxDirectory string
 }
 
 // Progress is how far an attempt's executor has come.

@@ -132,7 +132,7 @@ func (w *sweep) member(n int) store.Record {
 	spec.Name, spec.Array, spec.After, spec.Env = "", nil, nil, env
 	return store.Record{
 		ID: id, UID: array.UID, User: array.User, Confined: array.Confined, Role: array.Role, Array: array.ID, Index: index,
-		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(),
+		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(), SandboxDirectory: array.SandboxDirectory,
 		Facts: lifecycle.Facts{
 			Policy: array.Facts.Policy, TimeLimit: array.Facts.TimeLimit,
 			// Every task has the array's image, and its place in the queue.

@@ -145,6 +145,7 @@ func (s *step) prepareLogs(ctx context.Context) error {
 	launch := messages.Launch{
 		Attempt: s.attempt, Spec: s.record.Current(), ImageID: s.record.Facts.Attempt.Image.ID,
 		Equipment: s.handed.equipment, TraceParent: s.traceParent(journal.Launch), Owner: s.record.Confined,
+		SandboxDirectory: s.record.SandboxDirectory,
 	}
 	if len(s.record.Ancestors) > 0 {
 		parent, err := s.ancestor(ctx, s.record.Parent())

@@ -22,6 +22,7 @@ type Isolator interface {
 	Drain(context.Context, messages.AttemptID) error
 	Destroy(context.Context, messages.AttemptID) error
 	Attempts(context.Context) ([]messages.AttemptID, error)
+	Holding(messages.AttemptID) (uuids []string, alive bool, err error)
 }
 
 // An Isolation is the actor's front.

@@ -53,7 +53,7 @@ func (s *Scheduler) forecast() map[messages.AttemptID]time.Time {
 
 // fork copies the grants and the head of the queue. Memory is given back at once in the copy.
 func (s *Scheduler) fork() *Scheduler {
-	view := View{Inventory: s.view.Inventory, Marks: s.view.Marks, Readings: map[string]gpu.Reading{}}
+	view := View{Inventory: s.view.Inventory, Marks: s.view.Marks, Withheld: s.view.Withheld, Readings: map[string]gpu.Reading{}}
 	for uuid, place := range s.placeOf {
 		if s.slots[place].outOfUse != "" {
 			view.Readings[uuid] = s.view.Readings[uuid]

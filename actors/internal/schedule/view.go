@@ -15,9 +15,11 @@ const coolingTime = time.Minute
 // A View is what is known of the GPUs at one moment. It never changes once made.
 type View struct {
 	Inventory gpu.Inventory
-	// Readings and Marks are by UUID.
+	// Readings, Marks and Withheld are by UUID.
 	Readings map[string]gpu.Reading
 	Marks    map[string]Mark
+	// Withheld says who has a GPU without a grant. Not even a share of it is given out.
+	Withheld map[string]string
 }
 
 // A Mark keeps a GPU out of use until an admin clears it.
@@ -55,6 +57,8 @@ func (s *Scheduler) GPUs() []Status {
 			status.State, status.Reason = berthv1.GpuUnhealthy, mark.Fault
 		case mark.Drained:
 			status.State, status.Reason = berthv1.GpuDrained, "set aside with `berth gpus drain`"
+		case s.view.Withheld[g.UUID] != "":
+			status.State, status.Reason = berthv1.GpuBusy, s.view.Withheld[g.UUID]
 		case len(status.Holders) > 0:
 			status.State = berthv1.GpuAllocated
 		case s.view.Inventory.Broken != "":

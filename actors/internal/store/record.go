@@ -30,6 +30,8 @@ type Record struct {
 	Confined *messages.Identity `json:"confined,omitempty"`
 	// RegistryAuth is kept only until the image is pinned.
 	RegistryAuth string `json:"registryAuth,omitempty"`
+	// SandboxDirectory is where the task sees its sandbox, in every attempt. Empty is the executor's default.
+	SandboxDirectory string `json:"sandboxDirectory,omitempty"`
 	// Ancestors are the attempts that this task is nested in, from the top.
 	Ancestors []messages.AttemptID `json:"ancestors,omitempty"`
 	// Array is the array that submitted this task, as its Index.

@@ -82,9 +82,6 @@ func (p Plan) furnish(ctx context.Context, api *client.Client, id string) error 
 // Whatever the first process is in, the owner did reach.
 func confineExec(options *container.ExecOptions) { options.WorkingDir = "/proc/1/cwd" }
 
-// SandboxPath is where a task sees its scratch folder.
-const SandboxPath = sandboxPath
-
 // MountNamespace names the engine's, which need not be the daemon's.
 func (c *Client) MountNamespace(ctx context.Context) (string, error) {
 	conn, err := c.dial(ctx)

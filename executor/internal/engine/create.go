@@ -25,7 +25,7 @@ const (
 	instanceLabel = "berth.instance"
 	attemptLabel  = "berth.attempt"
 
-	sandboxPath = "/berth/sandbox"
+	defaultSandboxPath = "/berth/sandbox"
 	// tokenPath must not exist on the host, or the engine would skip that
 	// device for a privileged container.
 	tokenPath      = "/dev/berth"
@@ -40,6 +40,11 @@ type Plan struct {
 	messages.Launch
 	// Sandbox and Token are paths on the host.
 	Sandbox, Token string
+}
+
+// SandboxPath is where a task sees its scratch folder.
+func SandboxPath(launch messages.Launch) string {
+	return cmp.Or(launch.SandboxDirectory, defaultSandboxPath)
 }
 
 func containerName(attempt messages.AttemptID) string { return "berth-" + attempt.String() }
@@ -131,7 +136,7 @@ func (p Plan) config(instance string) *container.Config {
 func (p Plan) env() []string {
 	values := map[string]string{}
 	maps.Copy(values, p.Spec.GetEnv())
-	values["BERTH_SANDBOX"] = sandboxPath
+	values["BERTH_SANDBOX"] = SandboxPath(p.Launch)
 	if p.TraceParent != "" {
 		values["TRACEPARENT"] = p.TraceParent
 	}
@@ -169,7 +174,7 @@ func (p Plan) hostConfig() *container.HostConfig {
 }
 
 func (p Plan) mounts() []mount.Mount {
-	mounts := []mount.Mount{{Type: mount.TypeBind, Source: p.Sandbox, Target: sandboxPath}}
+	mounts := []mount.Mount{{Type: mount.TypeBind, Source: p.Sandbox, Target: SandboxPath(p.Launch)}}
 	for _, m := range p.Spec.GetMounts() {
 		if kind := mountType(m); kind != mount.TypeTmpfs {
 			mounts = append(mounts, mount.Mount{Type: kind, Source: m.GetSource(), Target: m.GetTarget(), ReadOnly: m.GetReadOnly()})

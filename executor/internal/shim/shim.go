@@ -108,7 +108,7 @@ func newShim(dir rundir.Attempt, server *control.Server) (*shim, error) {
 			Launch: messages.Launch{
 				Attempt: attempt, Spec: launch.Spec.TaskSpec, ImageID: launch.ImageID,
 				Equipment: launch.Equipment, TraceParent: launch.TraceParent,
-				Owner: launch.Owner, ParentDockerID: launch.ParentDockerID,
+				Owner: launch.Owner, ParentDockerID: launch.ParentDockerID, SandboxDirectory: launch.SandboxDirectory,
 			},
 			Sandbox: dir.Task().Sandbox(),
 			Token:   dir.Token(),

@@ -155,6 +155,11 @@ func (t *Tree) Processes(name string) ([]int, error) {
 	return processes(t.kernel, t.manager.path(name))
 }
 
+// Populated reports whether there is any.
+func (t *Tree) Populated(name string) (bool, error) {
+	return t.kernel.populated(t.manager.path(name))
+}
+
 // Path is the cgroup as /proc/PID/cgroup has it.
 func (t *Tree) Path(name string) string { return t.manager.path(name) }
 

@@ -50,6 +50,7 @@ func Add(set *pflag.FlagSet) *Flags {
 	s.StringVar(&c.PluginEndpoint, "nvidia-docker-plugin-endpoint", c.PluginEndpoint, "the nvidia-docker v1 plugin's `URL` (default: none)")
 	s.Var((*duration)(&c.KeepFor), "keep-for", "remove an ended task after this `TIME`")
 	s.IntVar(&c.KeepCount, "keep-count", c.KeepCount, "keep at most `N` ended tasks")
+	addMesos(s, c)
 
 	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
@@ -59,14 +60,14 @@ func Add(set *pflag.FlagSet) *Flags {
 	return f
 }
 
-// A duration is a flag's value that can be written in days.
+// A duration is a flag's value that can be written in days, or in Mesos's units.
 type duration time.Duration
 
 func (d *duration) Type() string   { return "duration" }
 func (d *duration) String() string { return typed.FormatDuration(time.Duration(*d)) }
 
 func (d *duration) Set(text string) error {
-	parsed, err := typed.Duration(text)
+	parsed, err := parseDuration(text)
 	*d = duration(parsed)
 	return err
 }
@@ -89,18 +90,23 @@ func (f *Flags) Config(lookupEnv func(string) (string, bool)) (containerizer.Con
 			return containerizer.Config{}, err
 		}
 	}
+	places := map[string]place{}
 	for _, name := range f.names() {
 		variable := "BERTH_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 		if value, _ := lookupEnv(variable); value != "" {
-			chosen[name] = setting{value: value, source: variable}
+			chosen[name] = setting{value: value, source: variable, place: inVariable}
 		}
-		if s, ok := chosen[name]; ok {
+		if f.settings.Changed(name) {
+			places[name] = inFlag
+		} else if s, ok := chosen[name]; ok {
+			places[name] = s.place
 			if err := s.apply(f.settings.Lookup(name)); err != nil {
 				return containerizer.Config{}, fmt.Errorf("%s: invalid %s %q: %w", s.source, name, s.value, err)
 			}
 		}
 	}
-	return f.config, nil
+	err := f.reconcile(places)
+	return f.config, err
 }
 
 func (f *Flags) names() []string {
@@ -109,17 +115,29 @@ func (f *Flags) names() []string {
 	return names
 }
 
+// A place is where a setting was made. The greater beats the lesser.
+type place int
+
+const (
+	unset place = iota
+	inFile
+	inVariable
+	inFlag
+)
+
+func (p place) String() string {
+	return [...]string{inFile: "the configuration file", inVariable: "the environment", inFlag: "the command line"}[p]
+}
+
 // A setting is a value from outside the command line, and where it was found.
 type setting struct {
 	value, source string
+	place         place
 	// list is set if the value was a list in the file, now joined by commas.
 	list bool
 }
 
 func (s setting) apply(flag *pflag.Flag) error {
-	if flag.Changed {
-		return nil
-	}
 	if _, takesList := flag.Value.(pflag.SliceValue); s.list && !takesList {
 		return errors.New("give one value, not a list")
 	}

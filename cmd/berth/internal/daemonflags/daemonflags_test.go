@@ -44,7 +44,7 @@ func TestEverySettingHasAFlag(t *testing.T) {
 	set := pflag.NewFlagSet("daemon", pflag.ContinueOnError)
 	flags := daemonflags.Add(set)
 	set.VisitAll(func(flag *pflag.Flag) {
-		if flag.Name != "config" && flag.Value.Set("7") != nil && flag.Value.Set("7h") != nil {
+		if flag.Name != "config" && flag.Value.Set("7") != nil && flag.Value.Set("7h") != nil && flag.Value.Set("false") != nil {
 			t.Errorf("cannot set --%s", flag.Name)
 		}
 	})

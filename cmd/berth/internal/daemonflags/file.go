@@ -31,7 +31,7 @@ func readFile(path string, names []string) (map[string]setting, error) {
 			if first, repeated := settings[field.Key]; repeated {
 				return nil, field.Errorf("%s is already set at %s: remove one of them", field.Key, first.source)
 			}
-			s := setting{source: field.Position()}
+			s := setting{source: field.Position(), place: inFile}
 			if s.value, s.list, err = flagText(field); err != nil {
 				return nil, err
 			}
