@@ -213,7 +213,9 @@ type ListRolesResponse struct {
 	// Each role comes before its sub-roles.
 	Roles []*Role `protobuf:"bytes,1,rep,name=roles,proto3" json:"roles,omitempty"`
 	// Why the roles file was not reloaded, while the last good one is in force.
-	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// As in ListTasksResponse. It is set when these are one node's roles, for want of the fleet's.
+	Missing       []string `protobuf:"bytes,3,rep,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +262,13 @@ func (x *ListRolesResponse) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *ListRolesResponse) GetMissing() []string {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
 }
 
 type GetUsageRequest struct {
@@ -490,10 +499,11 @@ const file_berthv1_roles_proto_rawDesc = "" +
 	"LimitEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\x12\n" +
-	"\x10ListRolesRequest\"S\n" +
+	"\x10ListRolesRequest\"m\n" +
 	"\x11ListRolesResponse\x12$\n" +
 	"\x05roles\x18\x01 \x03(\v2\x0e.berth.v1.RoleR\x05roles\x12\x18\n" +
-	"\aproblem\x18\x02 \x01(\tR\aproblem\"u\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
+	"\amissing\x18\x03 \x03(\tR\amissing\"u\n" +
 	"\x0fGetUsageRequest\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"S\n" +
