@@ -10,7 +10,7 @@ SETUP := .ci/setup
 E2E := ./cmd/berth/internal/e2e
 AS_ROOT := .ci/as-root
 
-.PHONY: build dist demo test soak simulate lint generate
+.PHONY: build dist demo bench test soak simulate lint generate
 
 # Builds bin/berth.
 build:
@@ -30,6 +30,12 @@ demo: build
 	@$(SETUP) engine
 	go build -o bin/ $(E2E)/demo
 	@$(AS_ROOT) bin/demo bin/berth
+
+# Measures berth beside Docker and Nomad. BENCH takes flags, such as "-rows launch -n 50".
+bench: build
+	@$(SETUP) engine nomad
+	go build -o bin/ $(E2E)/bench
+	@$(AS_ROOT) bin/bench $(BENCH) bin/berth
 
 # Runs every test. The end-to-end tests build berth themselves, out of the test cache's sight.
 # The two slowest packages are named first, so that the rest run beside them.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
@@ -75,6 +76,8 @@ type bare struct {
 	// output is in the engine's framing.
 	output *bufio.Reader
 	hangUp func()
+	// moments are those before the start.
+	moments []moment
 }
 
 // launch creates a container, attaches to it and starts it. The start goes on in
@@ -84,10 +87,12 @@ func (f *floor) launch(ctx context.Context) (b *bare, started func() error, err 
 	if err != nil {
 		return nil, nil, err
 	}
+	moments := []moment{{stretchCreate, time.Now()}}
 	attached, err := f.api.ContainerAttach(ctx, created.ID, container.AttachOptions{Stream: true, Stdout: true, Stderr: true})
 	if err != nil {
 		return nil, nil, err
 	}
+	moments = append(moments, moment{stretchAttach, time.Now()})
 	answer := make(chan error, 1)
 	go func() {
 		err := f.api.ContainerStart(ctx, created.ID, container.StartOptions{})
@@ -96,7 +101,8 @@ func (f *floor) launch(ctx context.Context) (b *bare, started func() error, err 
 		}
 		answer <- err
 	}()
-	return &bare{api: f.api, id: created.ID, output: attached.Reader, hangUp: attached.Close}, func() error { return <-answer }, nil
+	b = &bare{api: f.api, id: created.ID, output: attached.Reader, hangUp: attached.Close, moments: moments}
+	return b, func() error { return <-answer }, nil
 }
 
 // run returns once a new container has started.

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -82,13 +85,13 @@ func (l *relay) endHolder() (time.Time, error) {
 }
 
 // handOffs starts a task that holds the GPU, and returns a trial that queues
-// another, ends the holder and times the gap between them.
-func (l *relay) handOffs(ctx context.Context, queue func(context.Context) error) (trial, error) {
-	if err := queue(ctx); err != nil {
+// another, ends the holder and times the gap, whose ends it passes to explain.
+func (l *relay) handOffs(ctx context.Context, queue func() error, explain func(last, first time.Time) error) (trial, error) {
+	if err := queue(); err != nil {
 		return nil, err
 	}
 	return func(ctx context.Context) (float64, error) {
-		if err := errors.Join(queue(ctx), pause(ctx, queuedFor)); err != nil {
+		if err := errors.Join(queue(), pause(ctx, queuedFor)); err != nil {
 			return 0, err
 		}
 		last, err := l.endHolder()
@@ -96,8 +99,11 @@ func (l *relay) handOffs(ctx context.Context, queue func(context.Context) error)
 			return 0, err
 		}
 		first, err := l.await("first")
-		return milliseconds(first.Sub(last)), errors.Join(err, pause(ctx, rest))
-	}, l.awaitFirst()
+		if err != nil {
+			return 0, err
+		}
+		return milliseconds(first.Sub(last)), errors.Join(pause(ctx, rest), explain(last, first))
+	}, errors.Join(l.awaitFirst(), pause(ctx, rest))
 }
 
 func (l *relay) task() *berthv1.TaskSpec {
@@ -110,48 +116,72 @@ func measureHandOff(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
-	var trials []trial
-	for _, contender := range []func(context.Context, *relay) (trial, error){n.floorHandOffs, n.handOffs, r.nomadHandOffs} {
-		l, err := r.newRelay(ctx)
-		if err != nil {
-			return nil, err
-		}
-		t, err := contender(ctx, l)
-		if err != nil {
-			return nil, err
-		}
-		trials = append(trials, t)
+	p := newProfile("Hand-off")
+	floor, err := n.floorHandOffs(ctx, p)
+	if err != nil {
+		return nil, err
 	}
-	samples, err := r.interleave(ctx, 20, trials...)
+	berth, err := n.handOffs(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	nomad, err := r.nomadHandOffs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	samples, err := r.interleave(ctx, 20, berth, floor, nomad)
 	if err != nil {
 		return nil, err
 	}
 	return []result{
-		{what: "Hand-off of a GPU", unit: "ms", berth: samples[1], peerName: "floor", peer: samples[0], atMost: 0.90},
-		{what: "Hand-off of a GPU", unit: "ms", berth: samples[1], peerName: "Nomad", peer: samples[2], atMost: 0.45},
+		{what: "Hand-off of a GPU", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 0.90, profile: p},
+		{what: "Hand-off of a GPU", unit: "ms", berth: samples[0], peerName: "Nomad", peer: samples[2], atMost: 0.45},
 	}, nil
 }
 
-func (n *node) handOffs(ctx context.Context, l *relay) (trial, error) {
-	return l.handOffs(ctx, func(ctx context.Context) error {
-		_, err := n.api.Launch(ctx, l.task())
+func (n *node) handOffs(ctx context.Context, p *profile) (trial, error) {
+	l, err := n.rig.newRelay(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var holder, heir *berthv1.Task
+	queue := func() (err error) {
+		holder = heir
+		heir, err = n.api.Launch(ctx, l.task())
 		return err
+	}
+	return l.handOffs(ctx, queue, func(last, first time.Time) error {
+		old, oldErr := n.spansOf(ctx, holder.GetId(), "destroy")
+		next, nextErr := n.spansOf(ctx, heir.GetId(), "launch")
+		p.addBerth(last, append([]moment{
+			{stretchNotice, old.start("destroy")},
+			{"See the cgroup empty, and record the release", old.start("deallocate")},
+			{"Read the GPU's state, and grant it", next.end("allocate")},
+		}, next.fromGrant(first)...))
+		return errors.Join(oldErr, nextErr)
 	})
 }
 
-func (r *rig) nomadHandOffs(ctx context.Context, l *relay) (trial, error) {
+func (r *rig) nomadHandOffs(ctx context.Context) (trial, error) {
 	agent, err := r.startNomad(ctx)
 	if agent == nil {
 		return nil, err
 	}
-	return l.handOffs(ctx, func(ctx context.Context) error {
-		return agent.submit(ctx, nomadMemory*3/4, relayScript, l.dir+":"+relayPath)
-	})
+	l, err := r.newRelay(ctx)
+	if err != nil {
+		return nil, err
+	}
+	queue := func() error { return agent.submit(ctx, nomadMemory*3/4, relayScript, l.dir+":"+relayPath) }
+	return l.handOffs(ctx, queue, func(_, _ time.Time) error { return nil })
 }
 
 // floorHandOffs has each container wait for the engine's report of the last
 // one's exit, and then be created and started.
-func (n *node) floorHandOffs(ctx context.Context, l *relay) (trial, error) {
+func (n *node) floorHandOffs(ctx context.Context, p *profile) (trial, error) {
+	l, err := n.rig.newRelay(ctx)
+	if err != nil {
+		return nil, err
+	}
 	f, err := n.newFloor(ctx, l.task(), func() error {
 		err := l.awaitFirst()
 		if err == nil {
@@ -162,39 +192,44 @@ func (n *node) floorHandOffs(ctx context.Context, l *relay) (trial, error) {
 	if err != nil {
 		return nil, err
 	}
-	var all []*bare
-	launched := make(chan error, 1)
-	launched <- nil
-	n.rig.later(func() error {
-		ctx, cancel := cleanUpContext()
-		defer cancel()
-		var errs []error
-		select {
-		case <-launched:
-			for _, b := range all {
-				errs = append(errs, b.remove(ctx))
-			}
-		default: // The row has failed, and the engine's end removes them.
-		}
-		return errors.Join(errs...)
-	})
-	launchNext := func(ctx context.Context) error {
+	var (
+		launching errgroup.Group
+		all       []*bare
+		noticed   time.Time
+	)
+	launchNext := func() error {
 		if len(all) > 0 {
 			if err := all[len(all)-1].wait(ctx); err != nil {
 				return err
 			}
 		}
+		noticed = time.Now()
 		b, err := f.run(ctx)
 		if err == nil {
 			all = append(all, b)
 		}
 		return err
 	}
-	return l.handOffs(ctx, func(ctx context.Context) error {
-		if err := <-launched; err != nil {
+	n.rig.later(func() error {
+		_, _ = l.end.WriteString("\n") // After a failure, a launch may be waiting for this.
+		errs := []error{launching.Wait()}
+		ctx, cancel := cleanUpContext()
+		defer cancel()
+		for _, b := range all {
+			errs = append(errs, b.remove(ctx))
+		}
+		return errors.Join(errs...)
+	})
+	queue := func() error {
+		err := launching.Wait()
+		launching.Go(launchNext)
+		return err
+	}
+	return l.handOffs(ctx, queue, func(last, first time.Time) error {
+		if err := launching.Wait(); err != nil {
 			return err
 		}
-		go func() { launched <- launchNext(ctx) }()
+		p.addFloor(last, slices.Concat([]moment{{stretchNotice, noticed}}, all[len(all)-1].moments, []moment{{stretchStart, first}}))
 		return nil
 	})
 }

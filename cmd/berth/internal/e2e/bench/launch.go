@@ -27,23 +27,32 @@ func measureLaunch(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
+	p := newProfile("Launch")
 	berth := func(ctx context.Context) (float64, error) {
-		var took time.Duration
+		var heard time.Time
 		began := time.Now()
 		task, err := n.api.Launch(ctx, spec)
 		if err != nil {
 			return 0, err
 		}
 		err = n.api.Logs(ctx, task.GetId(), client.LogOptions{Follow: true}, func(piece *berthv1.ReadLogsResponse) error {
-			if took == 0 && piece.GetStream() == berthv1.StreamStdout {
-				took = time.Since(began)
+			if heard.IsZero() && piece.GetStream() == berthv1.StreamStdout {
+				heard = time.Now()
 			}
 			return nil
 		})
-		if err == nil && took == 0 {
+		if err == nil && heard.IsZero() {
 			err = errors.New("the task's output was lost")
 		}
-		return milliseconds(took), errors.Join(err, n.finish(ctx, task.GetId()), n.removeTasks(ctx), pause(ctx, rest))
+		if err := errors.Join(err, n.finish(ctx, task.GetId())); err != nil {
+			return 0, err
+		}
+		s, err := n.spansOf(ctx, task.GetId(), "destroy")
+		p.addBerth(began, append([]moment{
+			{"Admit the task, and record it", s.start("pull")},
+			{"Find the image, and grant the GPU", s.end("allocate")},
+		}, s.fromGrant(heard)...))
+		return milliseconds(heard.Sub(began)), errors.Join(err, n.removeTasks(ctx), pause(ctx, rest))
 	}
 	floor := func(ctx context.Context) (float64, error) {
 		began := time.Now()
@@ -52,14 +61,15 @@ func measureLaunch(ctx context.Context, r *rig) ([]result, error) {
 			return 0, err
 		}
 		_, err = b.output.Peek(1)
-		took := time.Since(began)
-		return milliseconds(took), errors.Join(err, started(), b.finish(ctx), b.remove(ctx), pause(ctx, rest))
+		heard := time.Now()
+		p.addFloor(began, append(b.moments, moment{stretchStart, heard}))
+		return milliseconds(heard.Sub(began)), errors.Join(err, started(), b.finish(ctx), b.remove(ctx), pause(ctx, rest))
 	}
 	samples, err := r.interleave(ctx, 30, berth, floor)
 	if err != nil {
 		return nil, err
 	}
-	return []result{{what: "Launch, to the first output", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 1.10}}, nil
+	return []result{{what: "Launch, to the first output", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 1.10, profile: p}}, nil
 }
 
 // measureCommand times both commands from their fork to their exit.

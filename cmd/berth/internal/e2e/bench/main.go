@@ -84,5 +84,10 @@ func run(r *rig, chosen []string) (err error) {
 	}
 	fmt.Println(table(results))
 	fmt.Println(r.describeMachine())
+	for _, result := range results {
+		if result.profile != nil {
+			fmt.Print("\n", result.profile.table())
+		}
+	}
 	return nil
 }

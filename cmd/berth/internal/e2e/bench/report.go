@@ -50,6 +50,8 @@ type result struct {
 	peer sample
 	// One of these is the target.
 	atMost, atLeast float64
+	// profile, if set, says where the time goes.
+	profile *profile
 }
 
 func (r result) cells() []string {
