@@ -19,7 +19,7 @@ import (
 // environment keeps an executor small, and the daemon's secrets from it. It
 // names the engine's socket, which may have moved since the launch.
 func environment(dockerHost string) []string {
-	env := []string{"GOMAXPROCS=1", "GOGC=25", "DOCKER_HOST=" + dockerHost}
+	env := []string{"GOMAXPROCS=1", "GOGC=" + firstGOGC, "DOCKER_HOST=" + dockerHost}
 	for _, name := range []string{"GODEBUG", "GOTRACEBACK", "GORACE"} {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)

@@ -26,6 +26,7 @@ func Main() int {
 	}
 	// Or `top` would call it "exe".
 	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0)
+	tightenAfterFirstCollection()
 	if err := shim.Run(rundir.Attempt(os.Args[1]), os.NewFile(gateFD, "gate"), os.NewFile(socketFD, "socket")); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1

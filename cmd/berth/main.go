@@ -11,8 +11,8 @@ import (
 	"runtime/debug"
 
 	"github.com/berth/berth/cmd/berth/internal/cli"
+	_ "github.com/berth/berth/cmd/berth/internal/shortcut" // An executor never reaches main.
 	"github.com/berth/berth/containerizer"
-	"github.com/berth/berth/executor"
 	"github.com/berth/berth/gpu"
 )
 
@@ -21,8 +21,6 @@ var version string
 
 func main() {
 	switch filepath.Base(os.Args[0]) {
-	case executor.Name:
-		os.Exit(executor.Main())
 	case gpu.HelperName:
 		os.Exit(gpu.RunHelper())
 	case containerizer.ProbeName:

@@ -1,11 +1,13 @@
 package shim
 
 import (
+	"bytes"
 	"context"
-	"fmt"
+	"errors"
+	"io"
 	"os"
 	"slices"
-	"strings"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -61,6 +63,8 @@ type memoryWatch struct {
 	path string
 
 	mu      sync.Mutex
+	events  *os.File
+	text    [512]byte
 	kills   int
 	noticed time.Time
 }
@@ -89,12 +93,19 @@ func (w *memoryWatch) check() (counted bool, noticed time.Time) {
 	return w.kills > 0, w.noticed
 }
 
+// count keeps the file open and allocates nothing, or a quiet executor's heap would grow.
 func (w *memoryWatch) count() (kills int) {
-	events, _ := os.ReadFile(w.path) // Cgroup v1 has none.
-	for line := range strings.Lines(string(events)) {
-		if _, err := fmt.Sscanf(line, "oom_kill %d", &kills); err == nil {
-			break
-		}
+	if w.events == nil {
+		w.events, _ = os.Open(w.path) // Cgroup v1 has none, and v2 may have none before the start.
+	}
+	length, err := w.events.ReadAt(w.text[:], 0)
+	if !errors.Is(err, io.EOF) {
+		_ = w.events.Close() // The file has gone, and may come back.
+		w.events = nil
+	}
+	_, rest, _ := bytes.Cut(w.text[:length], []byte("oom_kill "))
+	if number, _, found := bytes.Cut(rest, []byte("\n")); found {
+		kills, _ = strconv.Atoi(string(number))
 	}
 	return kills
 }

@@ -1,0 +1,25 @@
+// Package shortcut turns the process into an executor, if it was started as one,
+// as soon as the executor's own packages are ready.
+//
+// Go initializes every linked package before main. An executor needs none of the
+// daemon's, and would keep what they allocate for as long as its task runs. Go
+// takes the packages in the order of their paths, each once its imports are done,
+// so this one comes before gRPC and before all that is built on it.
+package shortcut
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/executor"
+)
+
+func init() {
+	if filepath.Base(os.Args[0]) != executor.Name {
+		return
+	}
+	// This goroutine is tied to its thread, which makes every wait dear.
+	code := make(chan int)
+	go func() { code <- executor.Main() }()
+	os.Exit(<-code)
+}

@@ -1,0 +1,20 @@
+package shim
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestCountingKillsMakesNoGarbage(t *testing.T) {
+	w := &memoryWatch{path: filepath.Join(t.TempDir(), "memory.events")}
+	if counted, _ := w.check(); counted {
+		t.Error("a missing file counts a kill")
+	}
+	if err := os.WriteFile(w.path, []byte("oom 30\noom_kill 12\noom_group_kill 0\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if allocations := testing.AllocsPerRun(10, func() { w.check() }); allocations > 0 || w.kills != 12 {
+		t.Errorf("counted %d kills with %v allocations", w.kills, allocations)
+	}
+}
