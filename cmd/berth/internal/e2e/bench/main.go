@@ -27,6 +27,10 @@ var rows = []row{
 	{"command", measureCommand},
 	{"handoff", measureHandOff},
 	{"burst", measureBurst},
+	{"memory", measureMemory},
+	{"output", measureOutput},
+	{"restart", measureRestart},
+	{"history", measureHistory},
 }
 
 func main() {
