@@ -37,11 +37,16 @@ bench: build
 	go build -o bin/ $(E2E)/bench
 	@$(AS_ROOT) bin/bench $(BENCH) bin/berth
 
+# These share nothing between goroutines, so the race detector would only slow them.
+PURE := $(addprefix ./actors/internal/,roletree schedule sim)
+
 # Runs every test. The end-to-end tests build berth themselves, out of the test cache's sight.
-# The two slowest packages are named first, so that the rest run beside them.
+# The two slowest packages are named first, so that the rest run beside them. `make lint` vets.
 test:
 	@$(SETUP) go engine registry etcd browser jaeger guest
-	$(AS_ROOT) go test -race -count=1 -timeout 30m -p 3 $(E2E)/guest $(E2E) ./...
+	$(AS_ROOT) go test -vet=off -count=1 $(PURE)
+	$(AS_ROOT) go test -vet=off -count=1 -race -timeout 30m -p 3 $(E2E)/guest $(E2E) \
+		$$(go list ./... | grep -vxF "$$(go list $(PURE))")
 
 # Runs 1,000 tasks while the daemon, the executors and the engine are killed at random.
 soak:
