@@ -108,7 +108,7 @@ func (e *Engine) startRegistry() error {
 		return err
 	}
 	return e.registry.await(func() error {
-		return e.inNetwork(func() error {
+		return e.InNetwork(func() error {
 			conn, err := net.Dial("tcp", registryAddress)
 			if err != nil {
 				return err

@@ -79,15 +79,16 @@ func (e *Engine) Command(program string, args ...string) *exec.Cmd {
 // Listen opens a port on the engine's loopback, for a server that the engine
 // must reach, such as a registry that misbehaves.
 func (e *Engine) Listen() (listener net.Listener, err error) {
-	err = e.inNetwork(func() error {
+	err = e.InNetwork(func() error {
 		listener, err = net.Listen("tcp", "127.0.0.1:0")
 		return err
 	})
 	return listener, err
 }
 
-// inNetwork runs do on a thread in the engine's network namespace.
-func (e *Engine) inNetwork(do func() error) error {
+// InNetwork runs do on a thread in the engine's network namespace. The sockets
+// that it opens stay there.
+func (e *Engine) InNetwork(do func() error) error {
 	theirs, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", e.namespaces.holder.Process.Pid))
 	if err != nil {
 		return err

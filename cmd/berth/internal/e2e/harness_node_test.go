@@ -38,6 +38,8 @@ type node struct {
 	dockerHost string
 	flags      []string
 	env        []string
+	// inEngineNamespaces gives the daemon its engine's network, in place of the host's.
+	inEngineNamespaces bool
 
 	// dir holds all the node's files, and shared is what tasks see as /shared.
 	dir, shared, socket, cgroupsRoot string
@@ -97,6 +99,10 @@ func (n *node) daemonCommand(verb string, extra ...string) *exec.Cmd {
 	own := []string{verb, "--socket", n.socket, "--work-dir", n.workDir, "--docker-host", n.dockerHost, "--cgroups-root", n.cgroupsRoot}
 	cmd := n.command(slices.Concat(own, n.flags, extra)...)
 	cmd.Env = append(cmd.Env, n.env...)
+	if n.inEngineNamespaces {
+		entry := n.engine.Command(n.program, cmd.Args[1:]...)
+		cmd.Path, cmd.Args = entry.Path, entry.Args
+	}
 	return cmd
 }
 
