@@ -104,6 +104,7 @@ func newRecord(ctx context.Context, caller messages.Identity, spec *berthv1.Task
 			Restart: spec.GetRestart().GetMode(), MaxRestarts: int(spec.GetRestart().GetMaxRestarts()), AutoRemove: spec.GetAutoRemove(),
 		}},
 	}
+	record.Facts.Unfetched = len(spec.GetUris()) > 0
 	if !caller.Admin {
 		record.Confined = &caller
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/distribution/reference"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/berth/berth/executor"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -50,7 +51,7 @@ func checkSpec(spec *berthv1.TaskSpec) error {
 		return fmt.Errorf("the name %.140q is not allowed: use up to 128 letters, digits, '_', '.' and '-', beginning with a letter or digit", name)
 	}
 	return cmp.Or(checkImage(spec.GetImage()), checkNesting(spec), checkGPUs(spec.GetGpus()), checkLimits(spec), checkProcess(spec),
-		checkRestart(spec), checkQueueing(spec), checkArray(spec), checkContainer(spec))
+		checkRestart(spec), checkQueueing(spec), checkArray(spec), checkContainer(spec), executor.CheckURIs(spec.GetUris()))
 }
 
 func checkImage(image string) error {

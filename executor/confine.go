@@ -20,6 +20,7 @@ import (
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/pin"
 	"github.com/berth/berth/executor/internal/rootfs"
+	"github.com/berth/berth/executor/internal/rundir"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -30,6 +31,8 @@ type users struct {
 	surveys singleflight.Group
 	// builds holds a semaphore for each engine.Shelf.
 	builds sync.Map
+	// fetches holds one for each uid, admins' too.
+	fetches sync.Map
 	steps  stepCache
 }
 
@@ -99,14 +102,17 @@ func layoutRequest(launch *messages.Launch, defaults engine.Defaults) rootfs.Req
 	return request
 }
 
-// makeOwnFolders makes a sandbox that only its owner can use, from the node too.
 func (r *Runtime) makeOwnFolders(attempt messages.AttemptID, owner messages.Identity) error {
 	task := r.root.Task(attempt.Task)
 	if err := os.MkdirAll(r.attemptPath(attempt, blankSandbox), 0o700); err != nil {
 		return err
 	}
-	return errors.Join(os.Chmod(string(r.root), 0o711), os.Chmod(string(task), 0o711), makeOwned(task.Sandbox(), owner),
-		renameio.Symlink(task.Sandbox(), r.attemptPath(attempt, engine.SandboxLink)))
+	return errors.Join(r.makeOwnSandbox(task, owner), renameio.Symlink(task.Sandbox(), r.attemptPath(attempt, engine.SandboxLink)))
+}
+
+// makeOwnSandbox makes one that only its owner can use, from the node too.
+func (r *Runtime) makeOwnSandbox(task rundir.Task, owner messages.Identity) error {
+	return errors.Join(os.Chmod(string(r.root), 0o711), os.Chmod(string(task), 0o711), makeOwned(task.Sandbox(), owner))
 }
 
 // makeOwned makes a folder for a user, inside one that only root can change.

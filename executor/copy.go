@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 
+	"github.com/berth/berth/executor/internal/unpack"
 	"github.com/berth/berth/messages"
 )
 
@@ -27,4 +28,10 @@ func (r *Runtime) CopyOut(ctx context.Context, attempt messages.AttemptID, path 
 		return fmt.Errorf("%.300q in the task: %w", path, fs.ErrNotExist)
 	}
 	return err
+}
+
+// Unpack extracts what CopyOut wrote for path, by `docker cp`'s rules, and writes
+// nowhere but at destination. skipped hears of each device or pipe, which is left out.
+func Unpack(destination, path string, archive io.Reader, skipped func(name string)) error {
+	return unpack.To(destination, path, archive, skipped)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/berth/berth/executor/internal/fetch"
 	"github.com/berth/berth/executor/internal/rundir"
 	"github.com/berth/berth/executor/internal/shim"
 )
@@ -18,8 +19,12 @@ const (
 	socketFD = 4
 )
 
-// Main runs an executor and returns its exit code.
+// Main runs an executor, or a fetcher, and returns its exit code.
 func Main() int {
+	if len(os.Args) == 3 && os.Args[1] == fetchMode {
+		_ = os.WriteFile("/proc/self/comm", []byte("berth-fetcher"), 0)
+		return fetch.Serve(os.Args[2])
+	}
 	if len(os.Args) != 2 {
 		fmt.Fprintf(os.Stderr, "%s is started by `berth daemon`, not by hand\n", Name)
 		return 2

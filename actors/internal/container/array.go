@@ -134,7 +134,7 @@ func (w *sweep) member(n int) store.Record {
 		ID: id, UID: array.UID, User: array.User, Confined: array.Confined, Role: array.Role, Array: array.ID, Index: index,
 		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(), SandboxDirectory: array.SandboxDirectory,
 		Facts: lifecycle.Facts{
-			Policy: array.Facts.Policy, TimeLimit: array.Facts.TimeLimit,
+			Policy: array.Facts.Policy, TimeLimit: array.Facts.TimeLimit, Unfetched: array.Facts.Unfetched,
 			// Every task has the array's image, and its place in the queue.
 			Attempt: lifecycle.Attempt{Image: array.Facts.Attempt.Image, Due: array.Facts.Attempt.Due.Add(time.Duration(n))},
 		},

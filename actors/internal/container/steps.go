@@ -20,6 +20,7 @@ import (
 // Executor is the part of executor.Runtime that a task's steps use.
 type Executor interface {
 	Pull(context.Context, executor.PullRequest, func(progress string)) (messages.Image, error)
+	Fetch(context.Context, executor.FetchRequest, func(progress string)) error
 	PrepareLogs(context.Context, messages.Launch) error
 	Fork(context.Context, messages.AttemptID) (*executor.Gate, error)
 	Watch(context.Context, messages.AttemptID, func(messages.Progress)) (messages.Exit, error)
@@ -44,6 +45,8 @@ func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
 		return s.pull(ctx)
 	case lifecycle.Awaiting:
 		return s.await(ctx)
+	case lifecycle.Fetching:
+		return s.fetch(ctx)
 	case lifecycle.Allocating:
 		return s.allocate(ctx)
 	case lifecycle.Isolating:
@@ -108,6 +111,11 @@ func (s *step) pull(ctx context.Context) (err error) {
 		s.report(lifecycle.Report{Waiting: line})
 	})
 	return err
+}
+
+func (s *step) fetch(ctx context.Context) error {
+	request := executor.FetchRequest{Task: s.record.ID, Spec: s.record.Spec.TaskSpec, UID: s.record.UID, Owner: s.record.Confined}
+	return s.Executor.Fetch(ctx, request, func(line string) { s.report(lifecycle.Report{Waiting: line}) })
 }
 
 func (s *step) allocate(ctx context.Context) (err error) {

@@ -17,6 +17,7 @@ import (
 // stepSpans names the span that is open during a phase.
 var stepSpans = map[lifecycle.Phase]string{
 	lifecycle.Pulling:       journal.Pull,
+	lifecycle.Fetching:      journal.Fetch,
 	lifecycle.Allocating:    journal.Allocate,
 	lifecycle.Isolating:     journal.Isolate,
 	lifecycle.PreparingLogs: journal.PrepareLogs,
@@ -112,6 +113,8 @@ func (c *container) attributes(span string) map[string]string {
 	case journal.Pull:
 		set("container.image.name", c.record.Spec.GetImage())
 		set(journal.ImageIDAttribute, attempt.Image.ID)
+	case journal.Fetch:
+		set("berth.fetch.count", strconv.Itoa(len(c.record.Spec.GetUris())))
 	case journal.ForkExecutor:
 		set("berth.executor.pid", strconv.Itoa(attempt.Progress.ExecutorPID))
 	case journal.DockerCreate, journal.DockerStart:

@@ -20,6 +20,7 @@ import (
 const (
 	Launch       = "launch"
 	Pull         = "pull"
+	Fetch        = "fetch"
 	Allocate     = "allocate"
 	Isolate      = "isolate"
 	PrepareLogs  = "prepare-logs"

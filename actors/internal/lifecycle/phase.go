@@ -10,6 +10,7 @@ const (
 	BackingOff    // pause before a restart
 	Pulling       // get the image, and pin its id
 	Awaiting      // wait for the tasks that must succeed first
+	Fetching      // bring the task's files into its sandbox
 	Allocating    // wait in the queue for a grant
 	Isolating     // make the cgroup and its device filter
 	PreparingLogs // make the attempt's folder
@@ -46,7 +47,7 @@ const (
 )
 
 var phaseNames = [...]string{
-	"admitting", "backing-off", "pulling", "awaiting", "allocating", "isolating", "preparing-logs", "forking",
+	"admitting", "backing-off", "pulling", "awaiting", "fetching", "allocating", "isolating", "preparing-logs", "forking",
 	"at-gate", "starting", "reserving", "widening", "refitting", "narrowing", "returning", "sweeping", "running",
 	"evicting", "fencing", "ending-children", "stopping", "revoking", "draining", "releasing", "deallocating", "collecting",
 	"concluding", "removing", "forgetting", "ended", "gone",

@@ -35,6 +35,8 @@ type Facts struct {
 	Attempt Attempt `json:"attempt"`
 	// After lists the tasks that have yet to succeed before this one can queue.
 	After []messages.TaskID `json:"after,omitempty"`
+	// Unfetched is set until the task's files are in its sandbox, which its attempts share.
+	Unfetched bool `json:"unfetched,omitempty"`
 	// TimeLimit bounds each attempt's run. 0 is no limit.
 	TimeLimit time.Duration `json:"timeLimit,omitempty"`
 	// Size is what updates have changed of the spec.

@@ -83,6 +83,9 @@ func (s State) launch(a Answer) (State, Effects) {
 	case Awaiting:
 		s.After = nil
 		return saved(s.enter(s.nextNeed()))
+	case Fetching:
+		s.Unfetched = false
+		return saved(s.enter(s.nextNeed()))
 	case Allocating:
 		s.Attempt.GPUs = a.GPUs
 		return s.enter(Isolating)
@@ -279,7 +282,9 @@ func (f Facts) nextNeed() Phase {
 	case len(f.After) > 0:
 		return Awaiting
 	case f.Tally != nil:
-		return Sweeping
+		return Sweeping // Each of its tasks fetches for itself.
+	case f.Unfetched:
+		return Fetching
 	default:
 		return Allocating
 	}

@@ -287,3 +287,16 @@ func TestATimeLimitThatCameAfterTheExitCancelsNoRestart(t *testing.T) {
 		t.Errorf("it goes on as %+v", d.Facts)
 	}
 }
+
+func TestATaskFetchesOnceAfterItsDependenciesAndBeforeItQueues(t *testing.T) {
+	d := exiting(messages.Exit{Code: 1}, Policy{Restart: berthv1.RestartOnFailure, MaxRestarts: 1})
+	d.After, d.Unfetched = []messages.TaskID{"other"}, true
+	if d.until(t, Fetching); len(d.After) > 0 || d.InQueue() || d.Status() != berthv1.TaskPulling {
+		t.Errorf("it fetches while %s, as %+v", d.Status(), d.Facts)
+	}
+	d.resume("first")
+	d.until(t, Ended)
+	if d.Attempt.Number != 2 || d.passed[0] != Fetching || d.passed[1] != Allocating || slices.Contains(d.passed[1:], Fetching) {
+		t.Errorf("a crash and a restart led through %v", d.passed)
+	}
+}

@@ -109,6 +109,7 @@ func TestTheSimulationCatchesEachBug(t *testing.T) {
 		"not recording the release":         {skipping(lifecycle.Releasing), "contradicts itself"},
 		"growing before the record":         {skipping(lifecycle.Widening), "can still open"},
 		"giving back before the record":     {skipping(lifecycle.Narrowing), "contradicts itself"},
+		"not fetching":                      {skipping(lifecycle.Fetching), "lacks its files"},
 		"not fencing":                       {skipping(lifecycle.Fencing), "left over"},
 		"not revoking":                      {skipping(lifecycle.Revoking), "can still open"},
 	} {

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"slices"
+
 	"github.com/berth/berth/actors/internal/container"
 	"github.com/berth/berth/actors/internal/ledger"
 	"github.com/berth/berth/actors/internal/lifecycle"
@@ -80,7 +82,15 @@ func (w *world) perform(t *task, a *attempt, answer *lifecycle.Answer) {
 	switch facts := t.actor.state.Attempt; t.actor.state.Phase {
 	case lifecycle.Pulling:
 		answer.Image.ID = "image"
+	case lifecycle.Fetching:
+		if slices.ContainsFunc(w.attempts, func(old *attempt) bool { return old.id.Task == t.id && old.runs > 0 }) {
+			w.fail("%s has run, and a fetch empties its sandbox", t.id)
+		}
+		t.lacksFiles = answer.Err != ""
 	case lifecycle.Isolating:
+		if t.lacksFiles {
+			w.fail("%s has a grant, and lacks its files", a.id)
+		}
 		a.cgroup, a.allowed = true, facts.UUIDs()
 	case lifecycle.PreparingLogs:
 		a.token, a.preparedInBoot = true, w.boot

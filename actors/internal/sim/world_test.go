@@ -63,6 +63,8 @@ type task struct {
 	actor *actor
 
 	acknowledged, stopAsked, evicted, removalAsked bool
+	// lacksFiles is set while the sandbox is without some of the task's uris.
+	lacksFiles bool
 }
 
 func newWorld(seed uint64) *world {
@@ -187,11 +189,11 @@ func (w *world) submit() {
 		{}, {}, {AutoRemove: true}, {Restart: berthv1.RestartOnFailure, MaxRestarts: 2},
 		{Restart: berthv1.RestartAlways}, {Restart: berthv1.RestartUnlessStopped},
 	})
-	t := &task{id: messages.TaskID("task" + strconv.Itoa(len(w.tasks)))}
+	t := &task{id: messages.TaskID("task" + strconv.Itoa(len(w.tasks))), lacksFiles: w.chance(2)}
 	w.tasks = append(w.tasks, t)
 	w.spawn(t, store.Record{
 		ID: t.id, Role: "*", UID: w.random.Uint32N(2), Spec: store.Spec{TaskSpec: spec},
-		Facts: lifecycle.Facts{Policy: policy, BootID: w.bootID(), Attempt: lifecycle.Attempt{Number: 1, Due: w.now}},
+		Facts: lifecycle.Facts{Policy: policy, Unfetched: t.lacksFiles, BootID: w.bootID(), Attempt: lifecycle.Attempt{Number: 1, Due: w.now}},
 	}, lifecycle.Submitted{})
 }
 

@@ -47,7 +47,8 @@ func (t Task) Logs() string { return filepath.Join(string(t), "logs") }
 // Sandbox is the task's scratch folder.
 func (t Task) Sandbox() string { return filepath.Join(string(t), "sandbox") }
 
-func (t Task) create() error {
+// Create makes the log's folder and the sandbox, if they are missing.
+func (t Task) Create() error {
 	if err := os.MkdirAll(t.Logs(), 0o700); err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func (a Attempt) CrashLog() string { return a.path("executor.log") }
 
 // Prepare makes all that an executor needs. Repeating it never lifts a fence.
 func (a Attempt) Prepare(launch Launch) error {
-	if err := a.Task().create(); err != nil {
+	if err := a.Task().Create(); err != nil {
 		return err
 	}
 	if !a.Prepared() {

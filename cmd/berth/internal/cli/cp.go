@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cmd/berth/internal/unpack"
 	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/executor"
 )
 
 func (a *app) cpCommand() *cobra.Command {
@@ -65,7 +65,7 @@ func (a *app) copyOut(ctx context.Context, daemon *client.Client, task, path, de
 	archive, writer := io.Pipe()
 	defer archive.Close()
 	go func() { writer.CloseWithError(daemon.CopyOut(ctx, task, path, writer)) }()
-	return unpack.To(destination, path, archive, func(name string) {
+	return executor.Unpack(destination, path, archive, func(name string) {
 		a.status.Notice(fmt.Sprintf("left out %s, which is a device or a pipe", name))
 	})
 }

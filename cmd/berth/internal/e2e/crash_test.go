@@ -27,6 +27,8 @@ func TestTheDaemonMayBeKilledAtEveryCrashPoint(t *testing.T) {
 			live = liveThroughAResize
 		case "awaiting", "sweeping":
 			live = liveThroughAnArray
+		case "fetching":
+			live = liveThroughAFetch
 		case "evicting":
 			live = liveThroughAPreemption
 		case "fencing", "revoking", "draining", "releasing", "deallocating", "collecting", "concluding":
@@ -169,4 +171,15 @@ func liveThroughAPreemption(n *node) {
 	n.finish(spec)(berthv1.TaskFinished, 0)
 	borrower(berthv1.TaskFinished, 0)
 	wantEqual(n.t, "what ran", n.readShared("ran"), "borrower\nowner\nborrower\n")
+}
+
+// liveThroughAFetch has a task read a file that a crash may have left fetched, or not.
+func liveThroughAFetch(n *node) {
+	source := filepath.Join(n.dir, "input")
+	check(n.t, os.WriteFile(source, []byte("fetched\n"), 0o644))
+	spec := n.spec("cd $BERTH_SANDBOX; ls -A; cat input", 1)
+	spec.Uris = []*berthv1.Uri{{Value: source}}
+
+	task := n.finish(spec)(berthv1.TaskFinished, 0)
+	wantEqual(n.t, "log", n.stdout(task.GetId()), "input\nfetched\n")
 }

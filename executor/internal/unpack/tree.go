@@ -13,9 +13,9 @@ import (
 	"strings"
 )
 
-// A tree is a folder that is being filled. What is made in it belongs to the
+// A Tree is a folder that is being filled. What is made in it belongs to the
 // caller, and has no set-id bits.
-type tree struct {
+type Tree struct {
 	root *os.Root
 	// top is the folder's name in the archive, made absolute.
 	top     string
@@ -29,11 +29,30 @@ type newFolder struct {
 	header *tar.Header
 }
 
-func (t *tree) fill(entries *tar.Reader) error {
+// Into returns a Tree that silently leaves out devices, pipes and sockets.
+func Into(root *os.Root) *Tree { return &Tree{root: root, top: "/", skipped: func(string) {}} }
+
+// Add makes an entry, and the folders above it that are missing. As with tar,
+// an absolute name starts from the top of the tree.
+func (t *Tree) Add(header *tar.Header, content io.Reader) error {
+	if header.Typeflag == tar.TypeXGlobalHeader || header.Typeflag == tar.TypeDir && strings.Trim(header.Name, "./") == "" {
+		return nil // The top keeps its own mode.
+	}
+	name, err := t.local(header.Name)
+	if err != nil {
+		return err
+	}
+	if err := t.root.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	return t.add(name, header, content)
+}
+
+func (t *Tree) fill(entries *tar.Reader) error {
 	for {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
-			return t.finish()
+			return t.Finish()
 		}
 		if err != nil {
 			return err
@@ -49,26 +68,26 @@ func (t *tree) fill(entries *tar.Reader) error {
 }
 
 // local turns a name in the archive into one in the tree.
-func (t *tree) local(name string) (string, error) {
+func (t *Tree) local(name string) (string, error) {
 	inside, ok := strings.CutPrefix(path.Clean("/"+name), strings.TrimSuffix(t.top, "/")+"/")
 	if !ok || inside == "" || slices.Contains(strings.Split(name, "/"), "..") {
-		return "", fmt.Errorf("the archive has %q, which is outside what was asked for", name)
+		return "", fmt.Errorf("the archive has %q, which is outside its destination", name)
 	}
 	return inside, nil
 }
 
-func (t *tree) add(name string, header *tar.Header, content io.Reader) error {
+func (t *Tree) add(name string, header *tar.Header, content io.Reader) error {
 	switch header.Typeflag {
 	case tar.TypeDir:
 		return t.addFolder(name, header)
-	case tar.TypeReg:
+	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
 		return t.replace(name, func(draft string) error { return t.write(draft, header, content) })
 	case tar.TypeSymlink:
 		return t.replace(name, func(draft string) error { return t.root.Symlink(header.Linkname, draft) })
 	case tar.TypeLink:
 		original, err := t.local(header.Linkname)
 		if err != nil || t.top == "" {
-			return fmt.Errorf("the archive links %q to %q, which is outside what was asked for", header.Name, header.Linkname)
+			return fmt.Errorf("the archive links %q to %q, which is outside its destination", header.Name, header.Linkname)
 		}
 		return t.replace(name, func(draft string) error { return t.root.Link(original, draft) })
 	default:
@@ -77,7 +96,7 @@ func (t *tree) add(name string, header *tar.Header, content io.Reader) error {
 	}
 }
 
-func (t *tree) addFolder(name string, header *tar.Header) error {
+func (t *Tree) addFolder(name string, header *tar.Header) error {
 	existing, err := t.root.Lstat(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -91,7 +110,7 @@ func (t *tree) addFolder(name string, header *tar.Header) error {
 
 // replace makes a draft and renames it. So a link that has the name is not
 // followed, and a copy that fails halfway leaves the old file whole.
-func (t *tree) replace(name string, create func(draft string) error) error {
+func (t *Tree) replace(name string, create func(draft string) error) error {
 	if existing, err := t.root.Lstat(name); err == nil && existing.IsDir() {
 		return fmt.Errorf("cannot copy a file onto the folder %s: move it away", path.Join(t.root.Name(), name))
 	}
@@ -107,7 +126,7 @@ func (t *tree) replace(name string, create func(draft string) error) error {
 	return t.root.Rename(draft, name)
 }
 
-func (t *tree) write(name string, header *tar.Header, content io.Reader) error {
+func (t *Tree) write(name string, header *tar.Header, content io.Reader) error {
 	file, err := t.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -119,7 +138,8 @@ func (t *tree) write(name string, header *tar.Header, content io.Reader) error {
 	return t.stamp(name, header)
 }
 
-func (t *tree) finish() error {
+// Finish gives the new folders their modes and times.
+func (t *Tree) Finish() error {
 	for _, folder := range slices.Backward(t.made) {
 		if err := t.stamp(folder.name, folder.header); err != nil {
 			return err
@@ -128,7 +148,7 @@ func (t *tree) finish() error {
 	return nil
 }
 
-func (t *tree) stamp(name string, header *tar.Header) error {
+func (t *Tree) stamp(name string, header *tar.Header) error {
 	if err := t.root.Chtimes(name, header.AccessTime, header.ModTime); err != nil {
 		return err
 	}

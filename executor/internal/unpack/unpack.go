@@ -1,5 +1,5 @@
-// Package unpack extracts what `berth cp` fetches. A task chose the archive's
-// contents, so nothing in it can lead a write out of the destination.
+// Package unpack extracts archives, for `berth cp` and for a task's uris. Nobody
+// trusts their contents, so nothing in one can lead a write out of the destination.
 package unpack
 
 import (
@@ -40,7 +40,7 @@ func To(destination, source string, archive io.Reader, skipped func(name string)
 	}
 	defer root.Close()
 
-	outer := tree{root: root, skipped: skipped}
+	outer := Tree{root: root, skipped: skipped}
 	if err := outer.add(name, top, entries); err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func To(destination, source string, archive io.Reader, skipped func(name string)
 			return err
 		}
 		defer inside.Close()
-		inner := tree{root: inside, top: path.Clean("/" + top.Name), skipped: skipped}
+		inner := Tree{root: inside, top: path.Clean("/" + top.Name), skipped: skipped}
 		if err := inner.fill(entries); err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func To(destination, source string, archive io.Reader, skipped func(name string)
 	if _, err := io.Copy(io.Discard, archive); err != nil {
 		return err // the sender's last word may be a failure
 	}
-	return outer.finish()
+	return outer.Finish()
 }
 
 func noFolder(name string) error {

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/berth/berth/cmd/berth/internal/unpack"
+	"github.com/berth/berth/executor/internal/unpack"
 )
 
 // archive reads entries as "folder/", "file=text", "symlink>target", "hardlink~target" and "pipe|".
