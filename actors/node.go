@@ -51,6 +51,9 @@ type Config struct {
 	// SpareOrphans leaves running what Start finds with no record, and withholds its GPUs.
 	SpareOrphans bool
 
+	// Fleet is nil on a machine alone.
+	Fleet *FleetConfig
+
 	// Export is given each span as it ends. It must not block.
 	Export func(messages.Trace, *berthv1.Span)
 	Logger *slog.Logger

@@ -56,6 +56,14 @@ type Config struct {
 	// Otherwise they go on, and their GPUs are out of use until they end.
 	KillOrphans bool
 
+	// Etcd, NodeName, Advertise and TLSDir together make the node one of a fleet.
+	// Etcd has etcd's client URLs, and Advertise is the HOST:PORT at which other
+	// nodes and remote users reach this one. TLSDir is its folder from IssueCerts.
+	Etcd                        []string
+	NodeName, Advertise, TLSDir string
+	// SharedPaths are the folders that are the same on every node.
+	SharedPaths []string
+
 	// Version is what the daemon tells its clients.
 	Version string
 	Logger  *slog.Logger

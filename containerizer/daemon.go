@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth/berth/actors"
 	"github.com/berth/berth/containerizer/internal/api"
+	"github.com/berth/berth/containerizer/internal/peers"
 	"github.com/berth/berth/containerizer/internal/telemetry"
 	"github.com/berth/berth/containerizer/internal/web"
 	"github.com/berth/berth/executor"
@@ -71,6 +72,9 @@ func (c Config) check() (messages.Declared, error) {
 	if err := messages.CheckRole(c.DefaultRole); err != nil {
 		return none, fmt.Errorf("--default-role: %w", err)
 	}
+	if err := c.checkFleet(); err != nil {
+		return none, err
+	}
 	return messages.ParseDeclared(c.Resources, c.DefaultRole)
 }
 
@@ -123,6 +127,10 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 			metrics.Span(span)
 		},
 	}
+	remote, dialer, err := d.openFleet(&parts)
+	if err != nil {
+		return nil, err
+	}
 	if err := d.openDrivers(ctx, &parts); err != nil {
 		return nil, err
 	}
@@ -131,6 +139,10 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 		return nil, err
 	}
 	d.opened = append(d.opened, node)
+	fleet := peers.NewView(node, d.NodeName, dialer)
+	if remote != nil {
+		remote.PeerPrefix, remote.Peer = node.PeerHandler()
+	}
 
 	metrics.Watch(node, parts.Isolator)
 	if d.HTTP != "" {
@@ -143,7 +155,7 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 		d.opened = append(d.opened, page)
 	}
 	access := api.Access{EngineSocket: parts.Executor.Engine().SocketPath, SocketGroup: d.SocketGroup, AdminGroup: d.AdminGroup}
-	server, err := api.Listen(d.Socket, access, api.Service{Node: node, Images: parts.Executor, Version: d.Version, Instance: instance}, d.Logger)
+	server, err := api.Listen(d.Socket, access, remote, api.Service{Node: node, Fleet: fleet, Images: parts.Executor, Version: d.Version, Instance: instance}, d.Logger)
 	if err != nil {
 		return nil, err
 	}
@@ -192,6 +204,9 @@ func (d *assembly) announce(parts actors.Config) {
 	inventory := parts.Machine.Inventory()
 	if inventory.Absent != "" {
 		d.Logger.Warn("there are no GPUs, so only tasks that need none will run", "cause", inventory.Absent)
+	}
+	if d.NodeName != "" {
+		d.Logger.Info("in a fleet", "node", d.NodeName, "address", d.Advertise, "etcd", d.Etcd)
 	}
 	cgroups, injection := parts.Isolator.Describe()
 	d.Logger.Info("serving", "socket", d.Socket, "version", d.Version, "instance", parts.Instance,

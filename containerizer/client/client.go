@@ -12,8 +12,7 @@ package client
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"net"
+	"crypto/tls"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -30,17 +29,22 @@ const DefaultHost = "unix:///run/berth/berth.sock"
 
 const (
 	baseURL         = "http://berth"
-	maxSocketPath   = 107 // the kernel's sun_path, less its NUL
 	maxMessageBytes = 256 << 20
 )
 
 // Config says where the daemon is. The zero value finds it at DefaultHost.
 type Config struct {
-	// Host has the form unix:///path.
+	// Host has the form unix:///path, or for a node of a fleet https://HOST:PORT.
+	// tcp:// means the same as https://.
 	Host string
+	// CertDir is the caller's folder from `berth certs`. Only a socket needs none.
+	CertDir string
 	// OnAway, if set, is called when calls begin to wait for a daemon that has
 	// gone away: once for each absence, however many calls wait.
 	OnAway func()
+	// OnMissing, if set, is told of each part of the fleet that a list of tasks,
+	// GPUs, roles or usage lacks, and why. The rest of the list is still returned.
+	OnMissing func(missing string)
 }
 
 // A Client talks to one daemon. It is safe for concurrent use, and holds no
@@ -50,9 +54,12 @@ type Client struct {
 	rpc, duplex berthv1.BerthServiceClient
 	// input is SendInput as a call in both directions, which is the same on the
 	// wire and hears of the daemon's answer while there is nothing to send.
-	input  *connect.Client[berthv1.SendInputRequest, berthv1.SendInputResponse]
-	socket string
-	onAway func()
+	input *connect.Client[berthv1.SendInputRequest, berthv1.SendInputResponse]
+	// address is a socket's path, or with tls a HOST:PORT.
+	address   string
+	tls       *tls.Config
+	onAway    func()
+	onMissing func(string)
 	// connections counts those made. It stands still while the daemon is away,
 	// so its value names an absence; announced is the last that onAway heard of.
 	connections, announced atomic.Uint64
@@ -60,16 +67,10 @@ type Client struct {
 
 // New checks the configuration. It does not connect.
 func New(config Config) (*Client, error) {
-	host := cmp.Or(config.Host, DefaultHost)
-	socket, ok := strings.CutPrefix(host, "unix://")
-	if !ok || socket == "" {
-		return nil, fmt.Errorf("cannot reach a daemon at %q: the address must be a unix socket's, such as %s", host, DefaultHost)
+	c := &Client{onAway: config.OnAway, onMissing: config.OnMissing}
+	if err := c.locate(cmp.Or(config.Host, DefaultHost), config.CertDir); err != nil {
+		return nil, err
 	}
-	if len(socket) > maxSocketPath {
-		return nil, fmt.Errorf("the socket's path %s has %d bytes, and Linux allows %d: use a shorter one", socket, len(socket), maxSocketPath)
-	}
-
-	c := &Client{socket: socket, onAway: config.OnAway}
 	var http1, http2 http.Protocols
 	http1.SetHTTP1(true)
 	http2.SetUnencryptedHTTP2(true)
@@ -83,56 +84,61 @@ func New(config Config) (*Client, error) {
 	return c, nil
 }
 
-// speaking makes a connection for each call. That costs little on a unix socket,
-// and none can be left over from a daemon that has since restarted.
-func (c *Client) speaking(protocols http.Protocols) *http.Client {
-	return &http.Client{Transport: &http.Transport{
-		DialContext: c.dial, Protocols: &protocols, DisableKeepAlives: true, DisableCompression: true,
-	}}
-}
-
-func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, "unix", c.socket)
-	if err != nil {
-		return nil, err
-	}
-	c.connections.Add(1)
-	return conn, nil
-}
-
 // Info describes the daemon.
 func (c *Client) Info(ctx context.Context) (*berthv1.GetInfoResponse, error) {
 	return ask(ctx, c, c.rpc.GetInfo, &berthv1.GetInfoRequest{})
 }
 
-// GPUs lists the node's GPUs and the links between them.
+// GPUs lists the GPUs and the links between them.
 func (c *Client) GPUs(ctx context.Context) (*berthv1.ListGpusResponse, error) {
-	return ask(ctx, c, c.rpc.ListGpus, &berthv1.ListGpusRequest{})
+	response, err := ask(ctx, c, c.rpc.ListGpus, &berthv1.ListGpusRequest{})
+	c.report(response.GetMissing())
+	return response, err
 }
 
-// Drain keeps a GPU, named by its index or UUID, from new tasks.
+// Drain keeps a GPU, named by its index or UUID, from new tasks. NODE: before
+// that names another node's.
 func (c *Client) Drain(ctx context.Context, gpu string) error {
-	_, err := ask(ctx, c, c.rpc.DrainGpu, &berthv1.DrainGpuRequest{Gpu: gpu})
+	node, gpu := splitGPU(gpu)
+	_, err := ask(ctx, c, c.rpc.DrainGpu, &berthv1.DrainGpuRequest{Gpu: gpu, Node: node})
 	return err
 }
 
 // Undrain returns a drained or unhealthy GPU to service.
 func (c *Client) Undrain(ctx context.Context, gpu string) error {
-	_, err := ask(ctx, c, c.rpc.UndrainGpu, &berthv1.UndrainGpuRequest{Gpu: gpu})
+	node, gpu := splitGPU(gpu)
+	_, err := ask(ctx, c, c.rpc.UndrainGpu, &berthv1.UndrainGpuRequest{Gpu: gpu, Node: node})
 	return err
+}
+
+func splitGPU(name string) (node, gpu string) {
+	if node, gpu, found := strings.Cut(name, ":"); found {
+		return node, gpu
+	}
+	return "", name
 }
 
 // Roles lists the role tree, each role before its sub-roles.
 func (c *Client) Roles(ctx context.Context) (*berthv1.ListRolesResponse, error) {
-	return ask(ctx, c, c.rpc.ListRoles, &berthv1.ListRolesRequest{})
+	response, err := ask(ctx, c, c.rpc.ListRoles, &berthv1.ListRolesRequest{})
+	c.report(response.GetMissing())
+	return response, err
 }
 
 // Usage gives the GPU-hours of each user in each role, over a period that grows
 // to whole hours. A zero time leaves that end open.
 func (c *Client) Usage(ctx context.Context, since, until time.Time) ([]*berthv1.Usage, error) {
 	response, err := ask(ctx, c, c.rpc.GetUsage, &berthv1.GetUsageRequest{Since: stamp(since), Until: stamp(until)})
+	c.report(response.GetMissing())
 	return response.GetUsage(), err
+}
+
+func (c *Client) report(missing []string) {
+	for _, part := range missing {
+		if c.onMissing != nil {
+			c.onMissing(part)
+		}
+	}
 }
 
 func stamp(at time.Time) *timestamppb.Timestamp {

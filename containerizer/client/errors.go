@@ -38,21 +38,23 @@ func (c *Client) explain(err error) error {
 	case connect.IsWireError(err):
 		return describe(err, "%s", failure.Message())
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return describe(err, "gave up waiting for the daemon at %s", c.socket)
+		return describe(err, "gave up waiting for the daemon at %s", c.address)
+	case c.tls != nil && undialed(err):
+		return c.explainRemote(err)
 	case errors.Is(err, fs.ErrPermission):
-		return describe(err, "no permission to use the daemon's socket %s: join the group that owns it, or use sudo", c.socket)
+		return describe(err, "no permission to use the daemon's socket %s: join the group that owns it, or use sudo", c.address)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return describe(errors.Join(err, ErrNoDaemon),
-			"%v at %s: start one with `sudo berth daemon`, or name another socket with --host or BERTH_HOST", ErrNoDaemon, c.socket)
+			"%v at %s: start one with `sudo berth daemon`, or name another socket with --host or BERTH_HOST", ErrNoDaemon, c.address)
 	case undialed(err):
 		var errno syscall.Errno
 		if errors.As(err, &errno) {
-			return describe(err, "cannot connect to the daemon at %s: %v", c.socket, errno)
+			return describe(err, "cannot connect to the daemon at %s: %v", c.address, errno)
 		}
 	case disconnected(err):
-		return describe(err, "the daemon at %s went away before it answered: try again once it is back", c.socket)
+		return describe(err, "the daemon at %s went away before it answered: try again once it is back", c.address)
 	case failure.Code() == connect.CodeUnimplemented:
-		return describe(err, "what listens at %s is not a berth daemon, or is too old for this call: check --host and BERTH_HOST", c.socket)
+		return describe(err, "what listens at %s is not a berth daemon, or is too old for this call: check --host and BERTH_HOST", c.address)
 	}
-	return describe(err, "call to the daemon at %s: %s", c.socket, failure.Message())
+	return describe(err, "call to the daemon at %s: %s", c.address, failure.Message())
 }

@@ -44,7 +44,7 @@ func (c *Client) promptly(ctx context.Context, call func(context.Context) error)
 	defer cancel()
 	err := repeat(limited, func() error { return call(limited) }, deferred)
 	if err != nil && ctx.Err() == nil && connect.CodeOf(err) == connect.CodeDeadlineExceeded {
-		return describe(err, "the daemon at %s did not answer within %s: look at its log", c.socket, promptLimit)
+		return describe(err, "the daemon at %s did not answer within %s: look at its log", c.address, promptLimit)
 	}
 	return c.explain(err)
 }
@@ -60,7 +60,7 @@ func (c *Client) patiently(ctx context.Context, call func() error) error {
 		return err
 	}
 	return c.explain(repeat(ctx, try, func(err error) bool {
-		return c.connections.Load() > 0 && (deferred(err) || disconnected(err))
+		return c.connections.Load() > 0 && !distrusted(err) && (deferred(err) || disconnected(err))
 	}))
 }
 

@@ -62,20 +62,22 @@ func (c *Client) ArrayTasks(ctx context.Context, array string, all bool) ([]*ber
 
 func (c *Client) list(ctx context.Context, request *berthv1.ListTasksRequest) ([]*berthv1.Task, error) {
 	var tasks []*berthv1.Task
+	var missing []string
 	err := c.promptly(ctx, func(ctx context.Context) error {
-		tasks = nil
+		tasks, missing = nil, nil
 		stream, err := c.rpc.ListTasks(ctx, request)
 		if err != nil {
 			return err
 		}
 		return receive(stream, func(batch *berthv1.ListTasksResponse) error {
-			tasks = append(tasks, batch.GetTasks()...)
+			tasks, missing = append(tasks, batch.GetTasks()...), append(missing, batch.GetMissing()...)
 			return nil
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
+	c.report(missing)
 	return tasks, nil
 }
 
@@ -116,6 +118,7 @@ func (c *Client) Wait(ctx context.Context, task string) (*berthv1.Task, error) {
 // Events passes each change of any task's state to emit, until ctx ends or emit
 // fails. An event with no task comes whenever the call has connected, which is at
 // first and after each restart of the daemon: what happened before it is not sent.
+// In a fleet one also comes when a node is lost or regained, and says what is missing.
 func (c *Client) Events(ctx context.Context, emit func(*berthv1.WatchEventsResponse) error) error {
 	return c.patiently(ctx, func() error {
 		stream, err := c.rpc.WatchEvents(ctx, &berthv1.WatchEventsRequest{})

@@ -69,6 +69,13 @@ const (
 	BerthServiceDrainGpuProcedure = "/berth.v1.BerthService/DrainGpu"
 	// BerthServiceUndrainGpuProcedure is the fully-qualified name of the BerthService's UndrainGpu RPC.
 	BerthServiceUndrainGpuProcedure = "/berth.v1.BerthService/UndrainGpu"
+	// BerthServiceListNodesProcedure is the fully-qualified name of the BerthService's ListNodes RPC.
+	BerthServiceListNodesProcedure = "/berth.v1.BerthService/ListNodes"
+	// BerthServiceDrainNodeProcedure is the fully-qualified name of the BerthService's DrainNode RPC.
+	BerthServiceDrainNodeProcedure = "/berth.v1.BerthService/DrainNode"
+	// BerthServiceUndrainNodeProcedure is the fully-qualified name of the BerthService's UndrainNode
+	// RPC.
+	BerthServiceUndrainNodeProcedure = "/berth.v1.BerthService/UndrainNode"
 	// BerthServiceListRolesProcedure is the fully-qualified name of the BerthService's ListRoles RPC.
 	BerthServiceListRolesProcedure = "/berth.v1.BerthService/ListRoles"
 	// BerthServiceGetUsageProcedure is the fully-qualified name of the BerthService's GetUsage RPC.
@@ -112,7 +119,7 @@ type BerthServiceClient interface {
 	Exec(context.Context) (*connect.BidiStreamForClientSimple[ExecRequest, ExecResponse], error)
 	// CopyOut sends a file or folder of a running or ended task, as a tar archive.
 	CopyOut(context.Context, *CopyOutRequest) (*connect.ServerStreamForClient[CopyOutResponse], error)
-	// WatchEvents sends each change of any task's state from now on. Its first message is empty.
+	// WatchEvents sends each change of any task's state from now on. Its first message has no task.
 	WatchEvents(context.Context, *WatchEventsRequest) (*connect.ServerStreamForClient[WatchEventsResponse], error)
 	GetTrace(context.Context, *GetTraceRequest) (*GetTraceResponse, error)
 	ListGpus(context.Context, *ListGpusRequest) (*ListGpusResponse, error)
@@ -120,6 +127,11 @@ type BerthServiceClient interface {
 	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
 	// UndrainGpu returns a drained or unhealthy GPU to service.
 	UndrainGpu(context.Context, *UndrainGpuRequest) (*UndrainGpuResponse, error)
+	// ListNodes gives one row on a machine alone.
+	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
+	// DrainNode keeps a node of the fleet from new tasks.
+	DrainNode(context.Context, *DrainNodeRequest) (*DrainNodeResponse, error)
+	UndrainNode(context.Context, *UndrainNodeRequest) (*UndrainNodeResponse, error)
 	ListRoles(context.Context, *ListRolesRequest) (*ListRolesResponse, error)
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// BuildImage and LoadImage make images under the caller's own tags. They need HTTP/2.
@@ -249,6 +261,24 @@ func NewBerthServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(berthServiceMethods.ByName("UndrainGpu")),
 			connect.WithClientOptions(opts...),
 		),
+		listNodes: connect.NewClient[ListNodesRequest, ListNodesResponse](
+			httpClient,
+			baseURL+BerthServiceListNodesProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("ListNodes")),
+			connect.WithClientOptions(opts...),
+		),
+		drainNode: connect.NewClient[DrainNodeRequest, DrainNodeResponse](
+			httpClient,
+			baseURL+BerthServiceDrainNodeProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("DrainNode")),
+			connect.WithClientOptions(opts...),
+		),
+		undrainNode: connect.NewClient[UndrainNodeRequest, UndrainNodeResponse](
+			httpClient,
+			baseURL+BerthServiceUndrainNodeProcedure,
+			connect.WithSchema(berthServiceMethods.ByName("UndrainNode")),
+			connect.WithClientOptions(opts...),
+		),
 		listRoles: connect.NewClient[ListRolesRequest, ListRolesResponse](
 			httpClient,
 			baseURL+BerthServiceListRolesProcedure,
@@ -314,6 +344,9 @@ type berthServiceClient struct {
 	listGpus    *connect.Client[ListGpusRequest, ListGpusResponse]
 	drainGpu    *connect.Client[DrainGpuRequest, DrainGpuResponse]
 	undrainGpu  *connect.Client[UndrainGpuRequest, UndrainGpuResponse]
+	listNodes   *connect.Client[ListNodesRequest, ListNodesResponse]
+	drainNode   *connect.Client[DrainNodeRequest, DrainNodeResponse]
+	undrainNode *connect.Client[UndrainNodeRequest, UndrainNodeResponse]
 	listRoles   *connect.Client[ListRolesRequest, ListRolesResponse]
 	getUsage    *connect.Client[GetUsageRequest, GetUsageResponse]
 	buildImage  *connect.Client[BuildImageRequest, BuildImageResponse]
@@ -457,6 +490,33 @@ func (c *berthServiceClient) UndrainGpu(ctx context.Context, req *UndrainGpuRequ
 	return nil, err
 }
 
+// ListNodes calls berth.v1.BerthService.ListNodes.
+func (c *berthServiceClient) ListNodes(ctx context.Context, req *ListNodesRequest) (*ListNodesResponse, error) {
+	response, err := c.listNodes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DrainNode calls berth.v1.BerthService.DrainNode.
+func (c *berthServiceClient) DrainNode(ctx context.Context, req *DrainNodeRequest) (*DrainNodeResponse, error) {
+	response, err := c.drainNode.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// UndrainNode calls berth.v1.BerthService.UndrainNode.
+func (c *berthServiceClient) UndrainNode(ctx context.Context, req *UndrainNodeRequest) (*UndrainNodeResponse, error) {
+	response, err := c.undrainNode.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListRoles calls berth.v1.BerthService.ListRoles.
 func (c *berthServiceClient) ListRoles(ctx context.Context, req *ListRolesRequest) (*ListRolesResponse, error) {
 	response, err := c.listRoles.CallUnary(ctx, connect.NewRequest(req))
@@ -538,7 +598,7 @@ type BerthServiceHandler interface {
 	Exec(context.Context, *connect.BidiStream[ExecRequest, ExecResponse]) error
 	// CopyOut sends a file or folder of a running or ended task, as a tar archive.
 	CopyOut(context.Context, *CopyOutRequest, *connect.ServerStream[CopyOutResponse]) error
-	// WatchEvents sends each change of any task's state from now on. Its first message is empty.
+	// WatchEvents sends each change of any task's state from now on. Its first message has no task.
 	WatchEvents(context.Context, *WatchEventsRequest, *connect.ServerStream[WatchEventsResponse]) error
 	GetTrace(context.Context, *GetTraceRequest) (*GetTraceResponse, error)
 	ListGpus(context.Context, *ListGpusRequest) (*ListGpusResponse, error)
@@ -546,6 +606,11 @@ type BerthServiceHandler interface {
 	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
 	// UndrainGpu returns a drained or unhealthy GPU to service.
 	UndrainGpu(context.Context, *UndrainGpuRequest) (*UndrainGpuResponse, error)
+	// ListNodes gives one row on a machine alone.
+	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
+	// DrainNode keeps a node of the fleet from new tasks.
+	DrainNode(context.Context, *DrainNodeRequest) (*DrainNodeResponse, error)
+	UndrainNode(context.Context, *UndrainNodeRequest) (*UndrainNodeResponse, error)
 	ListRoles(context.Context, *ListRolesRequest) (*ListRolesResponse, error)
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// BuildImage and LoadImage make images under the caller's own tags. They need HTTP/2.
@@ -671,6 +736,24 @@ func NewBerthServiceHandler(svc BerthServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(berthServiceMethods.ByName("UndrainGpu")),
 		connect.WithHandlerOptions(opts...),
 	)
+	berthServiceListNodesHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceListNodesProcedure,
+		svc.ListNodes,
+		connect.WithSchema(berthServiceMethods.ByName("ListNodes")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceDrainNodeHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceDrainNodeProcedure,
+		svc.DrainNode,
+		connect.WithSchema(berthServiceMethods.ByName("DrainNode")),
+		connect.WithHandlerOptions(opts...),
+	)
+	berthServiceUndrainNodeHandler := connect.NewUnaryHandlerSimple(
+		BerthServiceUndrainNodeProcedure,
+		svc.UndrainNode,
+		connect.WithSchema(berthServiceMethods.ByName("UndrainNode")),
+		connect.WithHandlerOptions(opts...),
+	)
 	berthServiceListRolesHandler := connect.NewUnaryHandlerSimple(
 		BerthServiceListRolesProcedure,
 		svc.ListRoles,
@@ -751,6 +834,12 @@ func NewBerthServiceHandler(svc BerthServiceHandler, opts ...connect.HandlerOpti
 			berthServiceDrainGpuHandler.ServeHTTP(w, r)
 		case BerthServiceUndrainGpuProcedure:
 			berthServiceUndrainGpuHandler.ServeHTTP(w, r)
+		case BerthServiceListNodesProcedure:
+			berthServiceListNodesHandler.ServeHTTP(w, r)
+		case BerthServiceDrainNodeProcedure:
+			berthServiceDrainNodeHandler.ServeHTTP(w, r)
+		case BerthServiceUndrainNodeProcedure:
+			berthServiceUndrainNodeHandler.ServeHTTP(w, r)
 		case BerthServiceListRolesProcedure:
 			berthServiceListRolesHandler.ServeHTTP(w, r)
 		case BerthServiceGetUsageProcedure:
@@ -844,6 +933,18 @@ func (UnimplementedBerthServiceHandler) DrainGpu(context.Context, *DrainGpuReque
 
 func (UnimplementedBerthServiceHandler) UndrainGpu(context.Context, *UndrainGpuRequest) (*UndrainGpuResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.UndrainGpu is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.ListNodes is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) DrainNode(context.Context, *DrainNodeRequest) (*DrainNodeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.DrainNode is not implemented"))
+}
+
+func (UnimplementedBerthServiceHandler) UndrainNode(context.Context, *UndrainNodeRequest) (*UndrainNodeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("berth.v1.BerthService.UndrainNode is not implemented"))
 }
 
 func (UnimplementedBerthServiceHandler) ListRoles(context.Context, *ListRolesRequest) (*ListRolesResponse, error) {

@@ -2782,7 +2782,7 @@ var File_berthv1_berth_proto protoreflect.FileDescriptor
 
 const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
-	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\b\n" +
+	"\x13berthv1/berth.proto\x12\bberth.v1\x1a\x14berthv1/images.proto\x1a\x13berthv1/nodes.proto\x1a\x13berthv1/roles.proto\x1a\x12berthv1/spec.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\b\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2991,7 +2991,7 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\n" +
 	"goroutines\x18\x04 \x01(\x05R\n" +
 	"goroutines\x12\x12\n" +
-	"\x04node\x18\x05 \x01(\tR\x04node2\xde\r\n" +
+	"\x04node\x18\x05 \x01(\tR\x04node2\xb6\x0f\n" +
 	"\fBerthService\x12;\n" +
 	"\x06Launch\x12\x17.berth.v1.LaunchRequest\x1a\x18.berth.v1.LaunchResponse\x12>\n" +
 	"\aGetTask\x12\x18.berth.v1.GetTaskRequest\x1a\x19.berth.v1.GetTaskResponse\x12F\n" +
@@ -3015,6 +3015,9 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"\bDrainGpu\x12\x19.berth.v1.DrainGpuRequest\x1a\x1a.berth.v1.DrainGpuResponse\x12G\n" +
 	"\n" +
 	"UndrainGpu\x12\x1b.berth.v1.UndrainGpuRequest\x1a\x1c.berth.v1.UndrainGpuResponse\x12D\n" +
+	"\tListNodes\x12\x1a.berth.v1.ListNodesRequest\x1a\x1b.berth.v1.ListNodesResponse\x12D\n" +
+	"\tDrainNode\x12\x1a.berth.v1.DrainNodeRequest\x1a\x1b.berth.v1.DrainNodeResponse\x12J\n" +
+	"\vUndrainNode\x12\x1c.berth.v1.UndrainNodeRequest\x1a\x1d.berth.v1.UndrainNodeResponse\x12D\n" +
 	"\tListRoles\x12\x1a.berth.v1.ListRolesRequest\x1a\x1b.berth.v1.ListRolesResponse\x12A\n" +
 	"\bGetUsage\x12\x19.berth.v1.GetUsageRequest\x1a\x1a.berth.v1.GetUsageResponse\x12K\n" +
 	"\n" +
@@ -3088,18 +3091,24 @@ var file_berthv1_berth_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 46: google.protobuf.Timestamp
 	(*Port)(nil),                  // 47: berth.v1.Port
 	(*durationpb.Duration)(nil),   // 48: google.protobuf.Duration
-	(*ListRolesRequest)(nil),      // 49: berth.v1.ListRolesRequest
-	(*GetUsageRequest)(nil),       // 50: berth.v1.GetUsageRequest
-	(*BuildImageRequest)(nil),     // 51: berth.v1.BuildImageRequest
-	(*LoadImageRequest)(nil),      // 52: berth.v1.LoadImageRequest
-	(*ListImagesRequest)(nil),     // 53: berth.v1.ListImagesRequest
-	(*RemoveImageRequest)(nil),    // 54: berth.v1.RemoveImageRequest
-	(*ListRolesResponse)(nil),     // 55: berth.v1.ListRolesResponse
-	(*GetUsageResponse)(nil),      // 56: berth.v1.GetUsageResponse
-	(*BuildImageResponse)(nil),    // 57: berth.v1.BuildImageResponse
-	(*LoadImageResponse)(nil),     // 58: berth.v1.LoadImageResponse
-	(*ListImagesResponse)(nil),    // 59: berth.v1.ListImagesResponse
-	(*RemoveImageResponse)(nil),   // 60: berth.v1.RemoveImageResponse
+	(*ListNodesRequest)(nil),      // 49: berth.v1.ListNodesRequest
+	(*DrainNodeRequest)(nil),      // 50: berth.v1.DrainNodeRequest
+	(*UndrainNodeRequest)(nil),    // 51: berth.v1.UndrainNodeRequest
+	(*ListRolesRequest)(nil),      // 52: berth.v1.ListRolesRequest
+	(*GetUsageRequest)(nil),       // 53: berth.v1.GetUsageRequest
+	(*BuildImageRequest)(nil),     // 54: berth.v1.BuildImageRequest
+	(*LoadImageRequest)(nil),      // 55: berth.v1.LoadImageRequest
+	(*ListImagesRequest)(nil),     // 56: berth.v1.ListImagesRequest
+	(*RemoveImageRequest)(nil),    // 57: berth.v1.RemoveImageRequest
+	(*ListNodesResponse)(nil),     // 58: berth.v1.ListNodesResponse
+	(*DrainNodeResponse)(nil),     // 59: berth.v1.DrainNodeResponse
+	(*UndrainNodeResponse)(nil),   // 60: berth.v1.UndrainNodeResponse
+	(*ListRolesResponse)(nil),     // 61: berth.v1.ListRolesResponse
+	(*GetUsageResponse)(nil),      // 62: berth.v1.GetUsageResponse
+	(*BuildImageResponse)(nil),    // 63: berth.v1.BuildImageResponse
+	(*LoadImageResponse)(nil),     // 64: berth.v1.LoadImageResponse
+	(*ListImagesResponse)(nil),    // 65: berth.v1.ListImagesResponse
+	(*RemoveImageResponse)(nil),   // 66: berth.v1.RemoveImageResponse
 }
 var file_berthv1_berth_proto_depIdxs = []int32{
 	2,  // 0: berth.v1.Task.gpus:type_name -> berth.v1.Gpu
@@ -3152,40 +3161,46 @@ var file_berthv1_berth_proto_depIdxs = []int32{
 	35, // 47: berth.v1.BerthService.ListGpus:input_type -> berth.v1.ListGpusRequest
 	38, // 48: berth.v1.BerthService.DrainGpu:input_type -> berth.v1.DrainGpuRequest
 	40, // 49: berth.v1.BerthService.UndrainGpu:input_type -> berth.v1.UndrainGpuRequest
-	49, // 50: berth.v1.BerthService.ListRoles:input_type -> berth.v1.ListRolesRequest
-	50, // 51: berth.v1.BerthService.GetUsage:input_type -> berth.v1.GetUsageRequest
-	51, // 52: berth.v1.BerthService.BuildImage:input_type -> berth.v1.BuildImageRequest
-	52, // 53: berth.v1.BerthService.LoadImage:input_type -> berth.v1.LoadImageRequest
-	53, // 54: berth.v1.BerthService.ListImages:input_type -> berth.v1.ListImagesRequest
-	54, // 55: berth.v1.BerthService.RemoveImage:input_type -> berth.v1.RemoveImageRequest
-	42, // 56: berth.v1.BerthService.GetInfo:input_type -> berth.v1.GetInfoRequest
-	5,  // 57: berth.v1.BerthService.Launch:output_type -> berth.v1.LaunchResponse
-	7,  // 58: berth.v1.BerthService.GetTask:output_type -> berth.v1.GetTaskResponse
-	9,  // 59: berth.v1.BerthService.ListTasks:output_type -> berth.v1.ListTasksResponse
-	11, // 60: berth.v1.BerthService.WatchTask:output_type -> berth.v1.WatchTaskResponse
-	13, // 61: berth.v1.BerthService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
-	15, // 62: berth.v1.BerthService.StopTask:output_type -> berth.v1.StopTaskResponse
-	17, // 63: berth.v1.BerthService.SignalTask:output_type -> berth.v1.SignalTaskResponse
-	19, // 64: berth.v1.BerthService.RemoveTask:output_type -> berth.v1.RemoveTaskResponse
-	21, // 65: berth.v1.BerthService.UpdateTask:output_type -> berth.v1.UpdateTaskResponse
-	23, // 66: berth.v1.BerthService.RetryTask:output_type -> berth.v1.RetryTaskResponse
-	26, // 67: berth.v1.BerthService.SendInput:output_type -> berth.v1.SendInputResponse
-	28, // 68: berth.v1.BerthService.Exec:output_type -> berth.v1.ExecResponse
-	30, // 69: berth.v1.BerthService.CopyOut:output_type -> berth.v1.CopyOutResponse
-	32, // 70: berth.v1.BerthService.WatchEvents:output_type -> berth.v1.WatchEventsResponse
-	34, // 71: berth.v1.BerthService.GetTrace:output_type -> berth.v1.GetTraceResponse
-	36, // 72: berth.v1.BerthService.ListGpus:output_type -> berth.v1.ListGpusResponse
-	39, // 73: berth.v1.BerthService.DrainGpu:output_type -> berth.v1.DrainGpuResponse
-	41, // 74: berth.v1.BerthService.UndrainGpu:output_type -> berth.v1.UndrainGpuResponse
-	55, // 75: berth.v1.BerthService.ListRoles:output_type -> berth.v1.ListRolesResponse
-	56, // 76: berth.v1.BerthService.GetUsage:output_type -> berth.v1.GetUsageResponse
-	57, // 77: berth.v1.BerthService.BuildImage:output_type -> berth.v1.BuildImageResponse
-	58, // 78: berth.v1.BerthService.LoadImage:output_type -> berth.v1.LoadImageResponse
-	59, // 79: berth.v1.BerthService.ListImages:output_type -> berth.v1.ListImagesResponse
-	60, // 80: berth.v1.BerthService.RemoveImage:output_type -> berth.v1.RemoveImageResponse
-	43, // 81: berth.v1.BerthService.GetInfo:output_type -> berth.v1.GetInfoResponse
-	57, // [57:82] is the sub-list for method output_type
-	32, // [32:57] is the sub-list for method input_type
+	49, // 50: berth.v1.BerthService.ListNodes:input_type -> berth.v1.ListNodesRequest
+	50, // 51: berth.v1.BerthService.DrainNode:input_type -> berth.v1.DrainNodeRequest
+	51, // 52: berth.v1.BerthService.UndrainNode:input_type -> berth.v1.UndrainNodeRequest
+	52, // 53: berth.v1.BerthService.ListRoles:input_type -> berth.v1.ListRolesRequest
+	53, // 54: berth.v1.BerthService.GetUsage:input_type -> berth.v1.GetUsageRequest
+	54, // 55: berth.v1.BerthService.BuildImage:input_type -> berth.v1.BuildImageRequest
+	55, // 56: berth.v1.BerthService.LoadImage:input_type -> berth.v1.LoadImageRequest
+	56, // 57: berth.v1.BerthService.ListImages:input_type -> berth.v1.ListImagesRequest
+	57, // 58: berth.v1.BerthService.RemoveImage:input_type -> berth.v1.RemoveImageRequest
+	42, // 59: berth.v1.BerthService.GetInfo:input_type -> berth.v1.GetInfoRequest
+	5,  // 60: berth.v1.BerthService.Launch:output_type -> berth.v1.LaunchResponse
+	7,  // 61: berth.v1.BerthService.GetTask:output_type -> berth.v1.GetTaskResponse
+	9,  // 62: berth.v1.BerthService.ListTasks:output_type -> berth.v1.ListTasksResponse
+	11, // 63: berth.v1.BerthService.WatchTask:output_type -> berth.v1.WatchTaskResponse
+	13, // 64: berth.v1.BerthService.ReadLogs:output_type -> berth.v1.ReadLogsResponse
+	15, // 65: berth.v1.BerthService.StopTask:output_type -> berth.v1.StopTaskResponse
+	17, // 66: berth.v1.BerthService.SignalTask:output_type -> berth.v1.SignalTaskResponse
+	19, // 67: berth.v1.BerthService.RemoveTask:output_type -> berth.v1.RemoveTaskResponse
+	21, // 68: berth.v1.BerthService.UpdateTask:output_type -> berth.v1.UpdateTaskResponse
+	23, // 69: berth.v1.BerthService.RetryTask:output_type -> berth.v1.RetryTaskResponse
+	26, // 70: berth.v1.BerthService.SendInput:output_type -> berth.v1.SendInputResponse
+	28, // 71: berth.v1.BerthService.Exec:output_type -> berth.v1.ExecResponse
+	30, // 72: berth.v1.BerthService.CopyOut:output_type -> berth.v1.CopyOutResponse
+	32, // 73: berth.v1.BerthService.WatchEvents:output_type -> berth.v1.WatchEventsResponse
+	34, // 74: berth.v1.BerthService.GetTrace:output_type -> berth.v1.GetTraceResponse
+	36, // 75: berth.v1.BerthService.ListGpus:output_type -> berth.v1.ListGpusResponse
+	39, // 76: berth.v1.BerthService.DrainGpu:output_type -> berth.v1.DrainGpuResponse
+	41, // 77: berth.v1.BerthService.UndrainGpu:output_type -> berth.v1.UndrainGpuResponse
+	58, // 78: berth.v1.BerthService.ListNodes:output_type -> berth.v1.ListNodesResponse
+	59, // 79: berth.v1.BerthService.DrainNode:output_type -> berth.v1.DrainNodeResponse
+	60, // 80: berth.v1.BerthService.UndrainNode:output_type -> berth.v1.UndrainNodeResponse
+	61, // 81: berth.v1.BerthService.ListRoles:output_type -> berth.v1.ListRolesResponse
+	62, // 82: berth.v1.BerthService.GetUsage:output_type -> berth.v1.GetUsageResponse
+	63, // 83: berth.v1.BerthService.BuildImage:output_type -> berth.v1.BuildImageResponse
+	64, // 84: berth.v1.BerthService.LoadImage:output_type -> berth.v1.LoadImageResponse
+	65, // 85: berth.v1.BerthService.ListImages:output_type -> berth.v1.ListImagesResponse
+	66, // 86: berth.v1.BerthService.RemoveImage:output_type -> berth.v1.RemoveImageResponse
+	43, // 87: berth.v1.BerthService.GetInfo:output_type -> berth.v1.GetInfoResponse
+	60, // [60:88] is the sub-list for method output_type
+	32, // [32:60] is the sub-list for method input_type
 	32, // [32:32] is the sub-list for extension type_name
 	32, // [32:32] is the sub-list for extension extendee
 	0,  // [0:32] is the sub-list for field type_name
@@ -3197,6 +3212,7 @@ func file_berthv1_berth_proto_init() {
 		return
 	}
 	file_berthv1_images_proto_init()
+	file_berthv1_nodes_proto_init()
 	file_berthv1_roles_proto_init()
 	file_berthv1_spec_proto_init()
 	file_berthv1_berth_proto_msgTypes[2].OneofWrappers = []any{}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
@@ -24,9 +25,7 @@ const (
 type door struct {
 	*net.UnixListener
 	directory *auth.Directory
-
-	mu   sync.Mutex
-	open map[uint32]int
+	open      tally[uint32]
 }
 
 type connection struct {
@@ -38,7 +37,7 @@ type connection struct {
 }
 
 func newDoor(listener *net.UnixListener, directory *auth.Directory) *door {
-	return &door{UnixListener: listener, directory: directory, open: map[uint32]int{}}
+	return &door{UnixListener: listener, directory: directory}
 }
 
 func (d *door) Accept() (net.Conn, error) {
@@ -52,25 +51,16 @@ func (d *door) Accept() (net.Conn, error) {
 			_ = conn.Close()
 			continue
 		}
-		open, limited := d.count(peer.UID, 1), !d.directory.IsAdmin(peer)
+		open, limited := d.open.add(peer.UID, 1), !d.directory.IsAdmin(peer)
 		accepted := &connection{
 			Conn: conn, peer: peer, directory: d.directory, excess: limited && open > maxConnections,
-			leave: sync.OnceFunc(func() { d.count(peer.UID, -1) }),
+			leave: sync.OnceFunc(func() { d.open.add(peer.UID, -1) }),
 		}
 		if !limited || open <= maxConnections+maxRefusals {
 			return accepted, nil
 		}
 		_ = accepted.Close()
 	}
-}
-
-func (d *door) count(uid uint32, change int) int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.open[uid] += change; d.open[uid] == 0 {
-		delete(d.open, uid)
-	}
-	return d.open[uid]
 }
 
 func (c *connection) Close() error {
@@ -90,16 +80,23 @@ func withCaller(ctx context.Context, conn net.Conn) context.Context {
 
 // identify returns the request with its caller, for callerOf.
 func identify(r *http.Request) (*http.Request, error) {
+	if remote, ok := r.Context().Value(connectionKey{}).(*tls.Conn); ok {
+		return identifyRemote(r, remote)
+	}
 	conn := r.Context().Value(connectionKey{}).(*connection)
 	if conn.excess {
-		return nil, connect.NewError(connect.CodeResourceExhausted,
-			fmt.Errorf("you have %d connections to the daemon, which is the limit; end some berth commands, or run tasks with -d", maxConnections))
+		return nil, errTooManyConnections()
 	}
 	caller, err := conn.directory.Identify(r.Context(), conn.peer)
 	if err != nil {
 		return nil, connect.NewError(connect.CodeUnauthenticated, err)
 	}
 	return r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)), nil
+}
+
+func errTooManyConnections() error {
+	return connect.NewError(connect.CodeResourceExhausted,
+		fmt.Errorf("you have %d connections to the daemon, which is the limit; end some berth commands, or run tasks with -d", maxConnections))
 }
 
 func callerOf(ctx context.Context) messages.Identity {

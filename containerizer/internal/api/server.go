@@ -24,15 +24,15 @@ const (
 	drainTimeout = 2 * time.Second
 )
 
-// A Server is the API on its socket.
+// A Server is the API on its socket, and in a fleet on the advertised address.
 type Server struct {
-	listener net.Listener
-	handler  http.Handler
-	log      *slog.Logger
+	listeners []net.Listener
+	handler   http.Handler
+	log       *slog.Logger
 }
 
-// Listen opens the socket at path, to those whom access lets in.
-func Listen(path string, access Access, service Service, log *slog.Logger) (*Server, error) {
+// Listen opens the socket at path, to those whom access lets in. remote is nil on a machine alone.
+func Listen(path string, access Access, remote *Remote, service Service, log *slog.Logger) (*Server, error) {
 	groups, admins, err := access.groups()
 	if err != nil {
 		return nil, err
@@ -43,14 +43,25 @@ func Listen(path string, access Access, service Service, log *slog.Logger) (*Ser
 	}
 	mux := http.NewServeMux()
 	mux.Handle(berthv1.NewBerthServiceHandler(handler{Service: service},
-		connect.WithReadMaxBytes(maxRequestBytes),
+		connect.WithReadMaxBytes(maxRequestBytes), connect.WithInterceptors(forwarder{service.Fleet}),
 		connect.WithCompression("gzip", nil, nil), // It would only slow a local socket.
 		connect.WithCodec(jsonCodec{"json"}), connect.WithCodec(jsonCodec{"json; charset=utf-8"}),
 	))
 	if service.Mesos != nil {
 		mux.Handle("/api/v1", service.Mesos)
 	}
-	return &Server{newDoor(listener, auth.NewDirectory(admins)), mux, log}, nil
+	directory := auth.NewDirectory(admins)
+	server := &Server{[]net.Listener{newDoor(listener, directory)}, mux, log}
+	if remote != nil {
+		mux.Handle(remote.PeerPrefix, nodesOnly(remote.Peer))
+		server.listeners = append(server.listeners, newGate(remote, directory))
+	}
+	return server, nil
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, err error) {
+	w.Header().Set("Connection", "close")
+	_ = connect.NewErrorWriter().Write(w, r, err) // The caller may have left.
 }
 
 // Serve answers calls until ctx ends, and returns when none is in progress.
@@ -66,8 +77,7 @@ func (s *Server) Serve(ctx context.Context) error {
 				panic(http.ErrAbortHandler)
 			}
 			if err != nil {
-				w.Header().Set("Connection", "close")
-				_ = connect.NewErrorWriter().Write(w, r, err) // The caller may have left.
+				refuse(w, r, err)
 				return
 			}
 			r = identified
@@ -82,10 +92,13 @@ func (s *Server) Serve(ctx context.Context) error {
 		Protocols:         new(http.Protocols),
 	}
 	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
 
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(s.listener) }()
+	failed := make(chan error, len(s.listeners))
+	for _, listener := range s.listeners {
+		go func() { failed <- server.Serve(listener) }()
+	}
 	var err error
 	select {
 	case err = <-failed:

@@ -1,4 +1,4 @@
-// Package api serves berth.v1 on a unix socket, as a thin layer over the actors.
+// Package api serves berth.v1 on a unix socket and under mutual TLS, as a thin layer over the actors.
 package api
 
 import (
@@ -8,13 +8,16 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/peers"
 	"github.com/berth/berth/executor"
 	"github.com/berth/berth/messages/berthv1"
 )
 
 // A Service is what the server serves.
 type Service struct {
-	Node              *actors.Node
+	Node *actors.Node
+	// Fleet is Node, with the others of its fleet if it has any.
+	Fleet             *peers.View
 	Images            *executor.Runtime
 	Version, Instance string
 	// Mesos serves a Mesos agent's API, at /api/v1.
@@ -66,15 +69,21 @@ func (h handler) GetTrace(ctx context.Context, request *berthv1.GetTraceRequest)
 }
 
 func (h handler) ListGpus(ctx context.Context, _ *berthv1.ListGpusRequest) (*berthv1.ListGpusResponse, error) {
-	list, err := h.Node.GPUs(ctx)
+	list, err := h.Fleet.GPUs(ctx, callerOf(ctx))
 	return list, coded(ctx, err)
 }
 
 func (h handler) DrainGpu(ctx context.Context, request *berthv1.DrainGpuRequest) (*berthv1.DrainGpuResponse, error) {
+	if err := h.Fleet.Locate(ctx, request.GetNode()); err != nil {
+		return nil, err
+	}
 	return &berthv1.DrainGpuResponse{}, coded(ctx, h.Node.Drain(ctx, callerOf(ctx), request.GetGpu()))
 }
 
 func (h handler) UndrainGpu(ctx context.Context, request *berthv1.UndrainGpuRequest) (*berthv1.UndrainGpuResponse, error) {
+	if err := h.Fleet.Locate(ctx, request.GetNode()); err != nil {
+		return nil, err
+	}
 	return &berthv1.UndrainGpuResponse{}, coded(ctx, h.Node.Undrain(ctx, callerOf(ctx), request.GetGpu()))
 }
 
@@ -84,19 +93,13 @@ func (h handler) ListRoles(ctx context.Context, _ *berthv1.ListRolesRequest) (*b
 }
 
 func (h handler) GetUsage(ctx context.Context, request *berthv1.GetUsageRequest) (*berthv1.GetUsageResponse, error) {
-	since, until := time.Time{}, time.Now()
-	if request.GetSince() != nil {
-		since = request.GetSince().AsTime()
-	}
-	if request.GetUntil() != nil {
-		until = request.GetUntil().AsTime()
-	}
-	usage, err := h.Node.Usage(ctx, since, until)
-	return &berthv1.GetUsageResponse{Usage: usage}, coded(ctx, err)
+	usage, err := h.Fleet.Usage(ctx, callerOf(ctx), request)
+	return usage, coded(ctx, err)
 }
 
 func (h handler) GetInfo(context.Context, *berthv1.GetInfoRequest) (*berthv1.GetInfoResponse, error) {
 	return &berthv1.GetInfoResponse{
 		Version: h.Version, Instance: h.Instance, Actors: int32(h.Node.Actors()), Goroutines: int32(runtime.NumGoroutine()),
+		Node: h.Fleet.Name(),
 	}, nil
 }

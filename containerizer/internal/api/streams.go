@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"io"
-	"slices"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -16,14 +15,16 @@ import (
 const listBatch = 12
 
 func (h handler) ListTasks(ctx context.Context, request *berthv1.ListTasksRequest, stream *connect.ServerStream[berthv1.ListTasksResponse]) error {
-	tasks, err := h.Node.Tasks(ctx, callerOf(ctx), request.GetAll(), request.GetArray())
+	tasks, missing, err := h.Fleet.Tasks(ctx, callerOf(ctx), request.GetAll(), request.GetArray())
 	if err != nil {
 		return coded(ctx, err)
 	}
-	for batch := range slices.Chunk(tasks, listBatch) {
-		if err := stream.Send(&berthv1.ListTasksResponse{Tasks: batch}); err != nil {
+	for len(tasks) > 0 || len(missing) > 0 {
+		batch := tasks[:min(len(tasks), listBatch)]
+		if err := stream.Send(&berthv1.ListTasksResponse{Tasks: batch, Missing: missing}); err != nil {
 			return err
 		}
+		tasks, missing = tasks[len(batch):], nil
 	}
 	return nil
 }
@@ -35,7 +36,7 @@ func (h handler) WatchTask(ctx context.Context, request *berthv1.WatchTaskReques
 }
 
 func (h handler) WatchEvents(ctx context.Context, _ *berthv1.WatchEventsRequest, stream *connect.ServerStream[berthv1.WatchEventsResponse]) error {
-	return coded(ctx, h.Node.Events(ctx, callerOf(ctx), stream.Send))
+	return coded(ctx, h.Fleet.Events(ctx, callerOf(ctx), stream.Send))
 }
 
 func (h handler) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequest, stream *connect.ServerStream[berthv1.ReadLogsResponse]) error {

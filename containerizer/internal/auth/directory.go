@@ -48,6 +48,41 @@ func (d *Directory) Identify(ctx context.Context, peer Peer) (messages.Identity,
 	}
 }
 
+// IdentifyName is Identify for the user with this name, in the groups that a login would give.
+func (d *Directory) IdentifyName(ctx context.Context, name string) (messages.Identity, error) {
+	select {
+	case result := <-d.lookups.DoChan("name "+name, func() (any, error) { return peerNamed(name) }):
+		if result.Err != nil {
+			return messages.Identity{}, fmt.Errorf("this node does not know the user %q of your certificate (%w); ask an admin for an account", name, result.Err)
+		}
+		return d.Identify(ctx, result.Val.(Peer))
+	case <-time.After(lookupLimit):
+		return messages.Identity{}, fmt.Errorf("the node's user directory did not answer about %s within %s; ask an admin to try `id %[1]s`", name, lookupLimit)
+	case <-ctx.Done():
+		return messages.Identity{}, ctx.Err()
+	}
+}
+
+func peerNamed(name string) (Peer, error) {
+	account, err := user.Lookup(name)
+	if err != nil {
+		return Peer{}, err
+	}
+	groups, err := account.GroupIds()
+	if err != nil {
+		return Peer{}, err
+	}
+	var ids []uint32
+	for _, text := range append([]string{account.Uid, account.Gid}, groups...) {
+		id, err := strconv.ParseUint(text, 10, 32)
+		if err != nil {
+			return Peer{}, err
+		}
+		ids = append(ids, uint32(id))
+	}
+	return Peer{UID: ids[0], GID: ids[1], Groups: slices.Compact(slices.Sorted(slices.Values(ids[1:])))}, nil
+}
+
 // lookUp lets the number stand for a name that NSS doesn't give. GroupNames is in the order of Groups.
 func lookUp(peer Peer) messages.Identity {
 	identity := messages.Identity{UID: peer.UID, GID: peer.GID, Groups: peer.Groups, Name: digits(peer.UID)}

@@ -1,8 +1,9 @@
 // Package cli is berth's command line, with a file for each command. All but
-// `daemon` and `doctor` are only clients of the daemon's API.
+// `daemon`, `doctor` and `certs` are only clients of the daemon's API.
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ type app struct {
 	lookupEnv      func(string) (string, bool)
 	notify         func(chan<- os.Signal, ...os.Signal)
 
-	host string
+	host, certDir string
 }
 
 // Main runs the process's command line and returns its exit code.
@@ -85,6 +86,7 @@ func (a *app) rootCommand() *cobra.Command {
 		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	root.PersistentFlags().StringVarP(&a.host, "host", "H", "", "the daemon's `URL` (default $BERTH_HOST, or "+client.DefaultHost+")")
+	root.PersistentFlags().StringVar(&a.certDir, "cert-dir", "", "your `DIR` from berth certs, for a --host of the form https://HOST:PORT (default $BERTH_CERT_DIR)")
 	root.Flags().Bool("version", false, "print this program's version")
 	root.SetFlagErrorFunc(explainFlagError)
 
@@ -94,6 +96,7 @@ func (a *app) rootCommand() *cobra.Command {
 	addGroup(root, "Images", a.buildCommand(), a.loadCommand(), a.imagesCommand(), a.rmiCommand())
 	addGroup(root, "The node", a.daemonCommand(), a.gpusCommand(), a.rolesCommand(), a.usageCommand(),
 		a.eventsCommand(), a.topCommand(), a.doctorCommand(), a.versionCommand())
+	addGroup(root, "A fleet", a.nodesCommand(), a.certsCommand())
 	return root
 }
 
@@ -130,8 +133,9 @@ type clientFunc func(ctx context.Context, daemon *client.Client, args []string) 
 
 func (a *app) withClient(body clientFunc) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		daemon, err := a.connect(func() {
-			a.status.Notice("the daemon is away, which does not stop tasks; waiting for it to come back")
+		daemon, err := a.connect(client.Config{
+			OnAway:    func() { a.status.Notice("the daemon is away, which does not stop tasks; waiting for it to come back") },
+			OnMissing: func(missing string) { a.status.Notice("this may be incomplete: " + missing) },
 		})
 		if err != nil {
 			return err
@@ -140,13 +144,12 @@ func (a *app) withClient(body clientFunc) func(*cobra.Command, []string) error {
 	}
 }
 
-// connect makes a client of the daemon that the user named. onAway may be nil.
-func (a *app) connect(onAway func()) (*client.Client, error) {
-	host := a.host
-	if host == "" {
-		host, _ = a.lookupEnv("BERTH_HOST")
-	}
-	return client.New(client.Config{Host: host, OnAway: onAway})
+// connect makes a client of the daemon that the user named, with config's callbacks.
+func (a *app) connect(config client.Config) (*client.Client, error) {
+	host, _ := a.lookupEnv("BERTH_HOST")
+	certDir, _ := a.lookupEnv("BERTH_CERT_DIR")
+	config.Host, config.CertDir = cmp.Or(a.host, host), cmp.Or(a.certDir, certDir)
+	return client.New(config)
 }
 
 func (a *app) print(text string) error {

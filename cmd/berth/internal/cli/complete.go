@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -27,7 +28,7 @@ func (a *app) completeTasks(suits func(*berthv1.Task) bool) cobra.CompletionFunc
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionLimit)
 		defer cancel()
 		var tasks []*berthv1.Task
-		if daemon, err := a.connect(nil); err == nil {
+		if daemon, err := a.connect(client.Config{}); err == nil {
 			tasks, _ = daemon.Tasks(ctx, true) // a shell has nowhere to show the error
 		}
 		var offers []cobra.Completion

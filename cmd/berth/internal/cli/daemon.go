@@ -24,7 +24,8 @@ Each flag can also be a variable (--work-dir is BERTH_WORK_DIR) or a line of the
 --config file (work-dir: DIR). A flag beats a variable, which beats the file.`,
 		Example: `  sudo berth daemon
   sudo berth daemon --simulate-gpus 4
-  sudo berth daemon --resources gpus:2 --nvidia-gpu-devices 0,1`,
+  sudo berth daemon --resources gpus:2 --nvidia-gpu-devices 0,1
+  sudo berth daemon --etcd https://10.0.0.1:2379 --node-name gpu1 --advertise 10.0.0.1:9451 --tls-dir /etc/berth/tls`,
 	}
 	a.withConfig(cmd, func(ctx context.Context, config containerizer.Config) error {
 		config.Logger = slog.New(slog.NewTextHandler(a.stderr, nil))
@@ -37,15 +38,19 @@ Each flag can also be a variable (--work-dir is BERTH_WORK_DIR) or a line of the
 // ends at SIGTERM or SIGINT, and a second signal ends the process.
 func (a *app) withConfig(cmd *cobra.Command, body func(context.Context, containerizer.Config) error) {
 	flags := daemonflags.Add(cmd.Flags())
-	// Shadow the clients' flag, which would otherwise be offered and ignored.
+	// Shadow the clients' flags, which would otherwise be offered and ignored.
 	cmd.Flags().StringP("host", "H", "", "")
-	host := cmd.Flags().Lookup("host")
-	host.Hidden = true
+	cmd.Flags().String("cert-dir", "", "")
+	host, certDir := cmd.Flags().Lookup("host"), cmd.Flags().Lookup("cert-dir")
+	host.Hidden, certDir.Hidden = true, true
 
 	cmd.Args = noArguments
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if host.Changed {
 			return errors.New("--host is for clients: name the daemon's own socket with --socket PATH, or the engine's with --docker-host URL")
+		}
+		if certDir.Changed {
+			return errors.New("--cert-dir is for clients: name the node's own folder with --tls-dir DIR")
 		}
 		config, err := flags.Config(a.lookupEnv)
 		if err != nil {

@@ -131,6 +131,11 @@ func send[T any](ctx context.Context, to chan<- T, value T) {
 
 func (e *escort) onUpdate(ctx context.Context, task *berthv1.Task) error {
 	first := e.task == nil
+	if e.talkative() {
+		if news := render.Whereabouts(e.task, task); news != "" {
+			e.status.Notice(news)
+		}
+	}
 	e.task = task
 	if first {
 		e.launchedAt = time.Now()
@@ -238,12 +243,14 @@ func (e *escort) leave(cause syscall.Signal) error {
 	return exitError(exitSignalled + cause)
 }
 
+// talkative is false for a script's `run -d`, which often captures both outputs, and expects just the id.
+func (e *escort) talkative() bool { return !e.detach || e.status.InPlace() }
+
 func (e *escort) showProgress() {
 	state, text := e.task.GetState(), ""
 	waiting := state == berthv1.TaskPulling || state == berthv1.TaskQueued || state == berthv1.TaskStarting ||
 		e.task.GetArray() != nil && !e.task.Ended()
-	// Scripts often capture both of `run -d`'s outputs, and expect just the id.
-	if waiting && e.interrupts == 0 && (!e.detach || e.status.InPlace()) {
+	if waiting && e.interrupts == 0 && e.talkative() {
 		text = render.Outlook(e.task, time.Now())
 	}
 	e.status.Progress(state, text)
@@ -259,7 +266,8 @@ func (e *escort) done() bool {
 		return true
 	case e.interrupts > 0:
 		return false
-	case e.task.GetStartedAt() != nil, e.task.GetAttempt() > 1, e.spec.GetArray() != nil, len(e.spec.GetAfter()) > 0:
+	case e.task.GetStartedAt() != nil, e.task.GetAttempt() > 1, e.spec.GetArray() != nil, len(e.spec.GetAfter()) > 0,
+		e.task.GetState() == berthv1.TaskUnreachable:
 		return true
 	case e.spec.GetNoWait():
 		return false // the caller wants to know whether it fits

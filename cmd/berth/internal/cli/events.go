@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,13 +18,15 @@ func (a *app) eventsCommand() *cobra.Command {
 		Short: "Print each change of any task's state, from now on",
 		Args:  noArguments,
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
-			connections := 0
+			var connected bool
+			var missing []string
 			return daemon.Events(ctx, func(event *berthv1.WatchEventsResponse) error {
 				switch {
 				case event.GetTask() == nil:
-					if connections++; connections > 1 {
-						a.status.Notice("the daemon is back; changes in the meantime are not shown, but `berth ps -a` has their results")
+					if connected || len(event.GetMissing()) > 0 {
+						a.status.Notice(describeGap(missing, event.GetMissing()))
 					}
+					connected, missing = true, event.GetMissing()
 					return nil
 				case asJSON:
 					return render.JSONLine(a.stdout, render.Object(event))
@@ -34,4 +37,15 @@ func (a *app) eventsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object on each line")
 	return cmd
+}
+
+func describeGap(wasMissing, missing []string) string {
+	const since = "; changes in the meantime are not shown, but `berth ps -a` has their results"
+	switch {
+	case len(missing) > 0:
+		return "some changes are not shown for now: " + strings.Join(missing, "; ")
+	case len(wasMissing) > 0:
+		return "every node is heard again" + since
+	}
+	return "the daemon is back" + since
 }

@@ -23,6 +23,7 @@ var filterKeys = map[string]func(value string) (condition, error){
 	"id":       matching(func(task *berthv1.Task, value string) bool { return strings.HasPrefix(task.GetId(), value) }),
 	"parent":   matching(func(task *berthv1.Task, value string) bool { return strings.HasPrefix(task.GetParent(), value) }),
 	"role":     matching(func(task *berthv1.Task, value string) bool { return strings.HasPrefix(task.GetRole()+"/", value+"/") }),
+	"node":     matching(func(task *berthv1.Task, value string) bool { return task.GetNode() == value }),
 	"user":     matching(belongsTo),
 	"ancestor": matching(runsImage),
 	"label":    matching(hasLabel),
@@ -115,7 +116,7 @@ func nameCondition(value string) (condition, error) {
 func statusCondition(value string) (condition, error) {
 	states := []string{
 		berthv1.TaskPulling, berthv1.TaskQueued, berthv1.TaskStarting, berthv1.TaskRunning, berthv1.TaskStopping,
-		berthv1.TaskFinished, berthv1.TaskFailed, berthv1.TaskKilled, "exited",
+		berthv1.TaskFinished, berthv1.TaskFailed, berthv1.TaskKilled, berthv1.TaskUnreachable, "exited",
 	}
 	if !slices.Contains(states, value) {
 		return nil, fmt.Errorf("there is no such state: %s", typed.Suggest(value, states))

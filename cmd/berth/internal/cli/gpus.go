@@ -36,18 +36,20 @@ func (a *app) gpusCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&topology, "topology", false, "draw the links between the GPUs")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	const what = "a GPU's index or UUID"
 	cmd.AddCommand(
-		a.gpuStateCommand("drain", "Keep GPUs from new tasks; a task that holds one goes on", (*client.Client).Drain),
-		a.gpuStateCommand("undrain", "Return drained or unhealthy GPUs to service", (*client.Client).Undrain),
+		a.stateCommand("drain [NODE:]GPU...", "Keep GPUs from new tasks; a task that holds one goes on", what, (*client.Client).Drain),
+		a.stateCommand("undrain [NODE:]GPU...", "Return drained or unhealthy GPUs to service", what, (*client.Client).Undrain),
 	)
 	return cmd
 }
 
-func (a *app) gpuStateCommand(name, short string, change func(*client.Client, context.Context, string) error) *cobra.Command {
+// stateCommand makes one change to each GPU or node that it is given.
+func (a *app) stateCommand(use, short, what string, change func(*client.Client, context.Context, string) error) *cobra.Command {
 	return &cobra.Command{
-		Use:   name + " GPU...",
+		Use:   use,
 		Short: short,
-		Args:  atLeastOne("a GPU's index or UUID"),
+		Args:  atLeastOne(what),
 		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
 			return a.each(args, func(arg string) (string, error) {
 				return echo(arg), change(daemon, ctx, arg)

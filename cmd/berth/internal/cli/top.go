@@ -8,6 +8,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/berth/berth/cmd/berth/internal/top"
+	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) topCommand() *cobra.Command {
@@ -26,7 +27,7 @@ and q quits. You can read and stop only what "berth logs" and "berth stop" let y
 				return errors.New("berth top needs a terminal; `berth gpus` and `berth ps` print the same as text")
 			}
 			// A notice on stderr would spoil the screen, which says for itself that the daemon is away.
-			daemon, err := a.connect(nil)
+			daemon, err := a.connect(client.Config{})
 			if err != nil {
 				return err
 			}

@@ -50,6 +50,11 @@ func Add(set *pflag.FlagSet) *Flags {
 	s.StringVar(&c.PluginEndpoint, "nvidia-docker-plugin-endpoint", c.PluginEndpoint, "the nvidia-docker v1 plugin's `URL` (default: none)")
 	s.Var((*duration)(&c.KeepFor), "keep-for", "remove an ended task after this `TIME`")
 	s.IntVar(&c.KeepCount, "keep-count", c.KeepCount, "keep at most `N` ended tasks")
+	s.StringSliceVar(&c.Etcd, "etcd", c.Etcd, "join the fleet whose etcd is at these `URLS`; needs --node-name, --advertise and --tls-dir")
+	s.StringVar(&c.NodeName, "node-name", c.NodeName, "this node's `NAME` in the fleet, as in its certificate")
+	s.StringVar(&c.Advertise, "advertise", c.Advertise, "serve other nodes and remote users at `HOST:PORT`, under mutual TLS")
+	s.StringVar(&c.TLSDir, "tls-dir", c.TLSDir, "this node's `DIR` from berth certs")
+	s.StringSliceVar(&c.SharedPaths, "shared-path", c.SharedPaths, "a `DIR` that is the same on every node, so that a task which mounts it can run on any")
 	addMesos(s, c)
 
 	set.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {

@@ -17,6 +17,9 @@ func Event(event *berthv1.WatchEventsResponse) string {
 	if task.GetArrayId() != "" {
 		details = append(details, "array="+task.GetArrayId()+indexes(task))
 	}
+	if task.GetNode() != "" {
+		details = append(details, "node="+task.GetNode())
+	}
 	if len(task.GetGpus()) > 0 {
 		details = append(details, "gpus="+TaskGPUs(task))
 	}

@@ -24,7 +24,7 @@ type Format struct {
 // A row is what a Format sees of a task, under Docker's names where it has them.
 type row struct {
 	ID, Name, Names, User, Role, Image, Command, GPUs, Ports string
-	State, Status, ExitCode, Reason, Parent                  string
+	State, Status, ExitCode, Reason, Parent, Node            string
 	CreatedAt, RunningFor, Labels                            string
 
 	label func(key string) string
@@ -120,6 +120,7 @@ func newRow(task *berthv1.Task, now time.Time) row {
 		ExitCode:   strconv.Itoa(int(task.GetExitCode())),
 		Reason:     Escape(Outlook(task, now)),
 		Parent:     task.GetParent(),
+		Node:       Escape(task.GetNode()),
 		CreatedAt:  created.Format("2006-01-02 15:04:05 -0700 MST"),
 		RunningFor: Age(now.Sub(created)),
 		Labels:     Escape(strings.Join(labels, ",")),

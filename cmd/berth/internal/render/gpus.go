@@ -27,7 +27,7 @@ func GPUs(gpus []*berthv1.Gpu) string {
 			gpu.GetReason(),
 		})
 	}
-	return table(rows)
+	return table(withNodes(rows, 0, gpus))
 }
 
 func model(gpu *berthv1.Gpu) string {
@@ -65,12 +65,31 @@ var linkMeanings = [][]string{
 	{"SYS", "the link between NUMA nodes"},
 }
 
-// Topology is the matrix of `berth gpus --topology`, with a legend for the links
-// that it holds. MIG instances have their GPU's links, so each GPU appears once.
+// Topology is `berth gpus --topology`: a matrix for each node, and a legend for the links that they hold.
 func Topology(listing *berthv1.ListGpusResponse) string {
-	gpus := listing.GetGpus()
+	topology := listing.GetTopology()
+	gpus := listing.GetGpus()[:min(len(listing.GetGpus()), len(topology))]
+	var parts []string
+	seen := map[string]bool{}
+	for len(parts) == 0 || len(gpus) > 0 {
+		end := slices.IndexFunc(gpus, func(gpu *berthv1.Gpu) bool { return gpu.GetNode() != gpus[0].GetNode() })
+		if end < 0 {
+			end = len(gpus)
+		}
+		parts = append(parts, matrix(gpus[:end], topology[:end], seen))
+		gpus, topology = gpus[end:], topology[end:]
+	}
+	if legend := slices.DeleteFunc(slices.Clone(linkMeanings), func(meaning []string) bool { return !seen[meaning[0]] }); len(legend) > 0 {
+		parts = append(parts, table(legend))
+	}
+	return strings.Join(parts, "\n")
+}
+
+// matrix draws one node, and adds the kinds of its links to seen. MIG instances
+// have their GPU's links, so each GPU appears once.
+func matrix(gpus []*berthv1.Gpu, topology []*berthv1.GpuLinks, seen map[string]bool) string {
 	var shown []int
-	for i, gpu := range gpus[:min(len(gpus), len(listing.GetTopology()))] {
+	for i, gpu := range gpus {
 		if i == 0 || gpu.GetIndex() != gpus[i-1].GetIndex() {
 			shown = append(shown, i)
 		}
@@ -78,12 +97,12 @@ func Topology(listing *berthv1.ListGpusResponse) string {
 
 	header := []string{""}
 	var rows [][]string
-	seen := map[string]bool{}
 	for _, i := range shown {
+		header[0] = gpus[i].GetNode()
 		label := fmt.Sprintf("GPU%d", gpus[i].GetIndex())
 		header = append(header, label)
 		row := []string{label}
-		links := listing.GetTopology()[i]
+		links := topology[i]
 		for _, j := range shown {
 			link := none
 			if j < len(links.GetLinks()) {
@@ -98,13 +117,7 @@ func Topology(listing *berthv1.ListGpusResponse) string {
 		}
 		rows = append(rows, append(row, numa, gpus[i].GetModel()+simulatedMark(gpus[i].GetSimulated())))
 	}
-
-	matrix := table(slices.Insert(rows, 0, append(header, "NUMA", "MODEL")))
-	legend := slices.DeleteFunc(slices.Clone(linkMeanings), func(meaning []string) bool { return !seen[meaning[0]] })
-	if len(legend) == 0 {
-		return matrix
-	}
-	return matrix + "\n" + table(legend)
+	return table(slices.Insert(rows, 0, append(header, "NUMA", "MODEL")))
 }
 
 func linkKind(link string) string {

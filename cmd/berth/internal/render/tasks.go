@@ -39,7 +39,25 @@ func Tasks(tasks []*berthv1.Task, now time.Time) string {
 			reason,
 		})
 	}
-	return table(rows)
+	return table(withNodes(rows, slices.Index(rows[0], "GPUS"), tasks))
+}
+
+// Whereabouts tells where a task of a fleet has gone since it was last seen, if anywhere. was may be nil.
+func Whereabouts(was, task *berthv1.Task) string {
+	node, lost, wasLost := task.GetNode(), task.GetState() == berthv1.TaskUnreachable, was.GetState() == berthv1.TaskUnreachable
+	switch {
+	case lost && !wasLost:
+		return fmt.Sprintf("node %s is unreachable, and the task may still be running there; waiting for it", node)
+	case node == was.GetNode() && wasLost && !lost:
+		return fmt.Sprintf("node %s is back", node)
+	case node == "" && was.GetNode() != "":
+		return fmt.Sprintf("the task has left node %s, and is queued again", was.GetNode())
+	case task.GetStays() != "" && was.GetStays() == "":
+		return fmt.Sprintf("the task stays on %s: %s", cmp.Or(node, "this node"), task.GetStays())
+	case node != was.GetNode() && task.GetStays() == "":
+		return "the task is on node " + node
+	}
+	return ""
 }
 
 // indexes marks an array with its range, and one of its tasks with its index.

@@ -47,6 +47,8 @@ func Add(set *pflag.FlagSet) *Flags {
 	set.String("array", "", "run once for each $BERTH_ARRAY_INDEX in `FIRST-LAST[%N]`, at most N at a time")
 	set.BoolVar(&spec.NoWait, "no-wait", false, "fail rather than queue")
 	set.StringVar(&spec.Parent, "parent", "", "run inside `TASK`, on its GPUs and its network")
+	set.StringVar(&spec.Node, "node", "", "in a fleet, run only on the node `NAME`")
+	set.BoolVar(&spec.Reschedule, "reschedule", false, "in a fleet, run again elsewhere if the node goes silent, even though the first run may go on")
 
 	set.StringVar(&spec.Name, "name", "", "give the task a `NAME`")
 	set.StringArrayP("label", "l", nil, "set a label: `KEY=VALUE`")

@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/cmd/berth/internal/render"
+	"github.com/berth/berth/containerizer/client"
+)
+
+func (a *app) nodesCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:        "nodes",
+		Short:      "List the fleet's nodes, with their state and what is in use",
+		SuggestFor: []string{"fleet", "cluster", "hosts"},
+		Args:       subcommandsOnly,
+		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+			nodes, err := daemon.Nodes(ctx)
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				return render.JSON(a.stdout, render.Array(nodes))
+			}
+			return a.print(render.Nodes(nodes, time.Now()))
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	const what = "a node's name"
+	cmd.AddCommand(
+		a.stateCommand("drain NODE...", "Keep nodes from new tasks; the tasks that they have go on", what, (*client.Client).DrainNode),
+		a.stateCommand("undrain NODE...", "Return drained nodes to service", what, (*client.Client).UndrainNode),
+	)
+	return cmd
+}

@@ -1,0 +1,20 @@
+package api
+
+import (
+	"context"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+func (h handler) ListNodes(ctx context.Context, _ *berthv1.ListNodesRequest) (*berthv1.ListNodesResponse, error) {
+	nodes, err := h.Node.Nodes(ctx)
+	return &berthv1.ListNodesResponse{Nodes: nodes}, coded(ctx, err)
+}
+
+func (h handler) DrainNode(ctx context.Context, request *berthv1.DrainNodeRequest) (*berthv1.DrainNodeResponse, error) {
+	return &berthv1.DrainNodeResponse{}, coded(ctx, h.Node.DrainNode(ctx, callerOf(ctx), request.GetNode()))
+}
+
+func (h handler) UndrainNode(ctx context.Context, request *berthv1.UndrainNodeRequest) (*berthv1.UndrainNodeResponse, error) {
+	return &berthv1.UndrainNodeResponse{}, coded(ctx, h.Node.UndrainNode(ctx, callerOf(ctx), request.GetNode()))
+}

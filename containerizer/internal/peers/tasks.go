@@ -1,0 +1,138 @@
+package peers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// Tasks lists each task once, newest first, and says what is missing.
+func (v *View) Tasks(ctx context.Context, caller messages.Identity, all bool, array string) (tasks []*berthv1.Task, missing []string, err error) {
+	if v.alone(ctx) {
+		tasks, err = v.own.Tasks(ctx, caller, all, array)
+		return tasks, nil, err
+	}
+	if array != "" && array != actors.EveryArray {
+		if array, err = v.idOf(ctx, caller, array); err != nil {
+			return nil, nil, err
+		}
+	}
+	// Tasks move from the queue to the nodes, so in this order none slips between the two.
+	unheld, queueErr := v.unheld(ctx, caller, all, array, nil)
+	h, err := gather(ctx, v, caller, func() ([]*berthv1.Task, error) {
+		tasks, err := v.own.Tasks(ctx, caller, all, array)
+		if lacks(err) {
+			return nil, nil
+		}
+		return tasks, err
+	}, func(ctx context.Context, node berthv1.BerthServiceClient) ([]*berthv1.Task, error) {
+		return listTasks(ctx, node, &berthv1.ListTasksRequest{All: all, Array: array})
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	if !errors.Is(queueErr, context.DeadlineExceeded) && len(h.unanswered) > 0 {
+		var later []*berthv1.Task
+		later, queueErr = v.unheld(ctx, caller, all, array, h.unanswered)
+		unheld = append(unheld, later...)
+	}
+	if queueErr != nil {
+		h.missing = append(h.missing, "the fleet's queue may be out of date ("+queueErr.Error()+")")
+	}
+	return mergeTasks(unheld, h.answers), h.missing, nil
+}
+
+// lacks reports whether a node has only said that the array is not one of its own.
+func lacks(err error) bool {
+	return actors.KindOf(err) == actors.NotFound || errors.As(err, new(actors.ElsewhereError)) || connect.CodeOf(err) == connect.CodeNotFound
+}
+
+func (v *View) idOf(ctx context.Context, caller messages.Identity, reference string) (string, error) {
+	task, err := v.own.Task(ctx, caller, reference)
+	if elsewhere, ok := errors.AsType[actors.ElsewhereError](err); ok {
+		return elsewhere.Task, nil
+	}
+	return task.GetId(), err
+}
+
+func (v *View) unheld(ctx context.Context, caller messages.Identity, all bool, array string, unanswered []string) ([]*berthv1.Task, error) {
+	ctx, cancel := context.WithTimeout(ctx, v.patience)
+	defer cancel()
+	tasks, err := v.own.Unheld(ctx, caller, all, array, unanswered)
+	if lacks(err) {
+		return nil, nil
+	}
+	return tasks, err
+}
+
+func listTasks(ctx context.Context, node berthv1.BerthServiceClient, request *berthv1.ListTasksRequest) (tasks []*berthv1.Task, err error) {
+	stream, err := node.ListTasks(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	for stream.Receive() {
+		tasks = append(tasks, stream.Msg().GetTasks()...)
+	}
+	if lacks(stream.Err()) {
+		return nil, nil
+	}
+	return tasks, stream.Err()
+}
+
+// mergeTasks believes a node over the queue. Of two nodes, as after a task was
+// run again elsewhere, it believes the one on which the task has not ended, and
+// then the one on which it started later.
+func mergeTasks(unheld []*berthv1.Task, held map[string][]*berthv1.Task) []*berthv1.Task {
+	byID := map[string]*berthv1.Task{}
+	for _, tasks := range held {
+		for _, task := range tasks {
+			if rival := byID[task.GetId()]; rival == nil || outranks(task, rival) {
+				byID[task.GetId()] = task
+			}
+		}
+	}
+	for _, task := range slices.Backward(unheld) {
+		if _, answered := held[task.GetNode()]; !answered && byID[task.GetId()] == nil {
+			byID[task.GetId()] = task
+		}
+	}
+	return slices.SortedFunc(maps.Values(byID), func(a, b *berthv1.Task) int {
+		return cmp.Or(b.GetCreatedAt().AsTime().Compare(a.GetCreatedAt().AsTime()), cmp.Compare(a.GetId(), b.GetId()))
+	})
+}
+
+func outranks(task, rival *berthv1.Task) bool {
+	if task.Ended() != rival.Ended() {
+		return rival.Ended()
+	}
+	return cmp.Or(task.GetStartedAt().AsTime().Compare(rival.GetStartedAt().AsTime()), cmp.Compare(rival.GetNode(), task.GetNode())) > 0
+}
+
+// Task finds a task on whichever node has it.
+func (v *View) Task(ctx context.Context, caller messages.Identity, reference string) (*berthv1.Task, error) {
+	task, err := v.own.Task(ctx, caller, reference)
+	if at, ok := errors.AsType[actors.ElsewhereError](err); ok {
+		response, err := v.client(at.Node, at.Address, caller).GetTask(ctx, &berthv1.GetTaskRequest{Task: at.Task})
+		return response.GetTask(), err
+	}
+	return task, err
+}
+
+// Trace finds a task's trace on whichever node has it.
+func (v *View) Trace(ctx context.Context, caller messages.Identity, reference string) (string, []*berthv1.Span, error) {
+	id, spans, err := v.own.Trace(ctx, caller, reference)
+	if at, ok := errors.AsType[actors.ElsewhereError](err); ok {
+		response, err := v.client(at.Node, at.Address, caller).GetTrace(ctx, &berthv1.GetTraceRequest{Task: at.Task})
+		return response.GetTraceId(), response.GetSpans(), err
+	}
+	return id, spans, err
+}
