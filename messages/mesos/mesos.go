@@ -1,0 +1,154 @@
+// Package mesos translates Mesos's descriptions of what to run, in JSON, to
+// berth's. A field that berth can't honour is refused by its path, as in
+// "container.linux_info". Whether the task can run is for the daemon to say.
+package mesos
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// RunFlags reads flags of `docker run`, each as "--name=value". It is given a
+// DockerInfo's parameters, which a nil one refuses.
+type RunFlags func(args []string) (*berthv1.TaskSpec, error)
+
+// IsTask tells a TaskInfo or a TaskGroupInfo from any other text.
+func IsTask(text []byte) bool {
+	keys := topKeys(text)
+	return slices.ContainsFunc([]string{"task_id", "agent_id", "slave_id", "resources", "container", "tasks"},
+		func(key string) bool { return keys[key] != nil })
+}
+
+func topKeys(text []byte) (keys map[string]json.RawMessage) {
+	_ = json.Unmarshal(text, &keys) // What is not an object has none.
+	return keys
+}
+
+// Task translates a TaskInfo, or a TaskGroupInfo to a task with a group. A field
+// that Mesos doesn't have is an error.
+func Task(text []byte, flags RunFlags) (*berthv1.TaskSpec, error) {
+	if topKeys(text)["tasks"] != nil {
+		var group taskGroupInfo
+		if err := decode(text, &group, refuseUnknown); err != nil {
+			return nil, err
+		}
+		return group.spec(flags)
+	}
+	var task taskInfo
+	if err := decode(text, &task, refuseUnknown); err != nil {
+		return nil, err
+	}
+	spec, err := task.spec(flags)
+	if err == nil && spec.GetImage() == "" {
+		return nil, errNoImage
+	}
+	return spec, err
+}
+
+var errNoImage = errors.New(`container: berth runs every command in a Docker image; add one, as in "container": {"type": "DOCKER", "docker": {"image": "busybox"}}`)
+
+func (t taskInfo) spec(flags RunFlags) (*berthv1.TaskSpec, error) {
+	if err := checkID(t.TaskID.Value); err != nil {
+		return nil, fmt.Errorf("task_id: %w", err)
+	}
+	spec := &berthv1.TaskSpec{Name: nameOf(t.TaskID.Value), Mesos: &berthv1.Mesos{TaskId: t.TaskID.Value, TaskName: t.Name}}
+	for _, label := range t.Labels.Labels {
+		spec.Labels = with(spec.GetLabels(), label.Key, label.Value)
+	}
+	var failures [3]error
+	spec.StopTimeout, failures[0] = t.KillPolicy.GracePeriod.proto("kill_policy.grace_period")
+	spec.TimeLimit, failures[1] = t.MaxCompletionTime.proto("max_completion_time")
+	spec.HealthCheck, failures[2] = t.HealthCheck.proto()
+	if err := cmp.Or(failures[:]...); err != nil {
+		return nil, err
+	}
+	return spec, t.workload.fill(spec, flags)
+}
+
+// Container translates the body of a LAUNCH_CONTAINER call, or of one of its
+// nested forms, to a task that won't queue. parent is nil at the top level. As
+// at an agent, a field that Mesos doesn't have is ignored.
+func Container(text []byte, parent *berthv1.Task, session bool, flags RunFlags) (*berthv1.TaskSpec, error) {
+	var call launch
+	if err := decode(text, &call, ignoreUnknown); err != nil {
+		return nil, err
+	}
+	name, err := Name(parent, call.ContainerID.Value)
+	if err != nil {
+		return nil, fmt.Errorf("container_id: %w", err)
+	}
+	for i, r := range call.Resources {
+		if r.reservedFor() != "" {
+			return nil, fmt.Errorf("resources[%d]: a container's resources must be unreserved; give the role in allocation_info", i)
+		}
+	}
+	for i, p := range call.Container.Docker.Parameters {
+		// The daemon would read the file with its own rights, and the rest can lead to the queue.
+		if slices.Contains([]string{"env-file", "after", "preemptible", "priority", "restart", "node", "reschedule"}, p.Key) {
+			return nil, fmt.Errorf("container.docker.parameters[%d]: the agent's API doesn't take %q; drop it, or use `berth submit`", i, p.Key)
+		}
+	}
+	spec := &berthv1.TaskSpec{Name: name, Mesos: &berthv1.Mesos{ContainerId: call.ContainerID.Value, Session: session}}
+	if err := call.workload.fill(spec, flags); err != nil {
+		return nil, err
+	}
+	// Removing the container at its end frees the id, as Mesos does.
+	spec.NoWait, spec.AutoRemove = true, true
+	if parent != nil {
+		nest(spec, parent)
+	}
+	if spec.GetImage() == "" {
+		return nil, errNoImage
+	}
+	return spec, nil
+}
+
+func nest(spec *berthv1.TaskSpec, parent *berthv1.Task) {
+	outer := parent.GetSpec()
+	spec.Parent, spec.User = parent.GetId(), cmp.Or(spec.GetUser(), outer.GetUser())
+	if network := spec.GetNetwork(); network == hostNetwork || network == outer.GetNetwork() {
+		spec.Network = ""
+	}
+	if spec.GetImage() != "" {
+		return
+	}
+	spec.Image = outer.GetImage()
+	if !spec.GetMesos().GetSession() {
+		return
+	}
+	spec.WorkingDir = cmp.Or(spec.GetWorkingDir(), outer.GetWorkingDir())
+	spec.Mesos.StartInSandbox = outer.GetMesos().GetStartInSandbox()
+	for _, mount := range outer.GetMounts() {
+		// The session's "parent-sandbox" is another folder than its parent's.
+		if mount.GetType() != berthv1.MountParentSandbox {
+			spec.Mounts = append(spec.Mounts, proto.CloneOf(mount))
+		}
+	}
+	own := spec.GetEnv()
+	spec.Env = map[string]string{}
+	maps.Copy(spec.Env, outer.GetEnv())
+	maps.Copy(spec.Env, own)
+}
+
+func (w workload) fill(spec *berthv1.TaskSpec, flags RunFlags) error {
+	if err := cmp.Or(w.fillResources(spec), w.Container.fill(spec), w.Command.fill(spec, w.Container.Type == dockerType)); err != nil {
+		return err
+	}
+	return cmp.Or(w.checkPorts(spec), w.Container.Docker.applyParameters(spec, flags), checkNetwork(spec))
+}
+
+func with(pairs map[string]string, key, value string) map[string]string {
+	if pairs == nil {
+		pairs = map[string]string{}
+	}
+	pairs[key] = value
+	return pairs
+}
