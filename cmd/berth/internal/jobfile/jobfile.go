@@ -77,6 +77,7 @@ func (t *Task) read(lookupEnv func(string) (string, bool)) (err error) {
 	var (
 		image   string
 		command []string
+		uris    []*berthv1.Uri
 	)
 	for _, field := range t.fields {
 		switch field.Key {
@@ -84,6 +85,8 @@ func (t *Task) read(lookupEnv func(string) (string, bool)) (err error) {
 			image, err = field.Scalar()
 		case "command":
 			command, err = readCommand(field)
+		case "uris":
+			uris, err = readURIs(field, lookupEnv)
 		default:
 			err = setFlag(set, field, lookupEnv)
 		}
@@ -97,6 +100,7 @@ func (t *Task) read(lookupEnv func(string) (string, bool)) (err error) {
 	if t.Spec, err = flags.Spec(image, command, lookupEnv); err != nil {
 		return t.Place(err.Error())
 	}
+	t.Spec.Uris = uris
 	if caution := flags.Caution(); caution != "" {
 		t.Caution = t.Place(caution).Error()
 	}

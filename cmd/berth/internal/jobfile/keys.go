@@ -30,7 +30,7 @@ func flagOf(key string) string {
 }
 
 func keys(set *pflag.FlagSet) []string {
-	all := []string{"image", "command"}
+	all := []string{"image", "command", "uris"}
 	set.VisitAll(func(flag *pflag.Flag) {
 		if !flag.Hidden { // Docker's, declared only to be refused.
 			all = append(all, keyOf(flag.Name))

@@ -23,13 +23,15 @@ func schema() object {
 	list := func(description string, kinds ...string) object {
 		return object{"description": description, "type": or(append(kinds, "array", "null")...), "items": object{"type": scalar}}
 	}
+	uri := object{"$ref": "#/definitions/uri"}
 	properties := object{
 		"image":   object{"description": "the image to run", "type": "string"},
 		"command": list("a list of words, or one line for /bin/sh; the default is the image's own"),
+		"uris":    object{"description": "files to fetch into the sandbox", "oneOf": []object{uri, {"type": []string{"array", "null"}, "items": uri}}},
 	}
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
 	runflags.Add(set)
-	for _, key := range keys(set)[2:] {
+	for _, key := range keys(set)[len(properties):] {
 		flag := set.Lookup(flagOf(key))
 		_, usage := pflag.UnquoteUsage(flag)
 		switch {
@@ -51,6 +53,13 @@ func schema() object {
 		"oneOf": []object{task, {"type": "array", "items": task, "minItems": 1, "maxItems": maxTasks}},
 		"definitions": object{"task": object{
 			"type": "object", "required": []string{"image"}, "additionalProperties": false, "properties": properties,
+		}, "uri": object{
+			"type": []string{"string", "object"}, "required": []string{"value"}, "additionalProperties": false, "properties": object{
+				"value":       object{"description": "a path, or a file, http or https URL", "type": "string"},
+				"extract":     object{"description": "unpack an archive; the default is true", "type": []string{"boolean", "string"}},
+				"executable":  object{"description": "make the file executable, and don't unpack it", "type": []string{"boolean", "string"}},
+				"output_file": object{"description": "the file's path within the sandbox", "type": "string"},
+			},
 		}},
 	}
 }
