@@ -58,7 +58,7 @@ func (n *Node) Signal(ctx context.Context, caller messages.Identity, reference s
 	if err != nil {
 		return err
 	}
-	if attempt := snapshot.State.Attempt; !attempt.Ran() || attempt.Exit != nil || attempt.Released {
+	if attempt := snapshot.State.Attempt; !attempt.Ran() || attempt.Exited() || attempt.Released {
 		return NotNow.wrap(fmt.Errorf("task %s is %s, and only a running task takes signals", reference, snapshot.State.Status()))
 	}
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)

@@ -209,7 +209,7 @@ func (h hookedExecutor) Fork(ctx context.Context, attempt messages.AttemptID) (*
 	return gate, h.rig.after("at-gate", err)
 }
 
-func (h hookedExecutor) Watch(ctx context.Context, attempt messages.AttemptID, report func(messages.Progress)) (messages.Exit, error) {
+func (h hookedExecutor) WatchAlive(ctx context.Context, attempt messages.AttemptID, report func(messages.Progress)) (messages.Exit, error) {
 	_ = h.rig.after("starting", nil)
-	return h.Runtime.Watch(ctx, attempt, report)
+	return h.Runtime.WatchAlive(ctx, attempt, report)
 }

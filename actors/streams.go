@@ -55,7 +55,7 @@ func (n *Node) Input(ctx context.Context, caller messages.Identity, reference st
 		return err
 	}
 	snapshot, err = c.supervisor.Await(ctx, snapshot, func(s *supervisor.Snapshot) bool {
-		return s.State.Attempt.Holds() && s.State.Attempt.Ran() && s.State.Attempt.Exit == nil
+		return s.State.Attempt.Holds() && s.State.Attempt.Ran() && !s.State.Attempt.Exited()
 	})
 	if err != nil || snapshot.Ended() {
 		return err

@@ -9,9 +9,8 @@ import (
 	"sync"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/berth/berth/executor/internal/control"
+	"github.com/berth/berth/executor/internal/pidfd"
 	"github.com/berth/berth/executor/internal/rundir"
 	"github.com/berth/berth/messages"
 )
@@ -158,28 +157,14 @@ func (r *Runtime) hold(attempt messages.AttemptID, cmd *exec.Cmd, opener *os.Fil
 }
 
 func (r *Runtime) reap(attempt messages.AttemptID, cmd *exec.Cmd) {
-	awaitExit(cmd.Process)
+	// Wait alone would hold one of the daemon's threads for as long as each task runs.
+	if process, err := pidfd.Open(cmd.Process.Pid); err == nil {
+		_ = errors.Join(process.Wait(), process.Close()) // Wait does without.
+	}
 	if err := cmd.Wait(); err != nil {
 		printed, _ := os.ReadFile(r.root.Attempt(attempt).CrashLog())
 		r.config.Logger.Warn("an executor died", "attempt", attempt.String(), "pid", cmd.Process.Pid,
 			"error", err, "output", string(printed[:min(len(printed), 4096)]))
-	}
-}
-
-// awaitExit waits in the poller where the kernel allows. Wait alone would hold
-// one of the daemon's threads for as long as each task runs.
-func awaitExit(process *os.Process) {
-	fd, err := unix.PidfdOpen(process.Pid, unix.PIDFD_NONBLOCK)
-	if err != nil {
-		return
-	}
-	pidfd := os.NewFile(uintptr(fd), "pidfd")
-	defer pidfd.Close()
-	if raw, err := pidfd.SyscallConn(); err == nil {
-		_ = raw.Read(func(fd uintptr) bool {
-			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return ready > 0
-		})
 	}
 }
 

@@ -25,13 +25,38 @@ const (
 // A gate that is still held is aborted first.
 func (r *Runtime) Watch(ctx context.Context, attempt messages.AttemptID, report func(messages.Progress)) (messages.Exit, error) {
 	w := watcher{runtime: r, attempt: attempt, report: report}
+	return w.watch(ctx)
+}
+
+// ErrDied says that a container's processes have exited, and that the engine has
+// yet to say how. Watch gives the exit.
+var ErrDied = errors.New("the task's processes have exited")
+
+// WatchAlive is Watch that gives ErrDied if the kernel tells of the end before the engine does.
+func (r *Runtime) WatchAlive(ctx context.Context, attempt messages.AttemptID, report func(messages.Progress)) (messages.Exit, error) {
+	w := watcher{runtime: r, attempt: attempt, report: report, onlyAlive: true}
+	return w.watch(ctx)
+}
+
+type watcher struct {
+	runtime   *Runtime
+	attempt   messages.AttemptID
+	report    func(messages.Progress)
+	onlyAlive bool
+	last      messages.Progress
+}
+
+func (w *watcher) watch(ctx context.Context) (messages.Exit, error) {
 	for pause := time.Duration(0); ; pause = min(max(2*pause, minAdoptPause), maxAdoptPause) {
 		began := time.Now()
 		exit, err := w.follow(ctx)
 		if exit != nil {
-			r.unpin(attempt)
+			w.runtime.unpin(w.attempt)
 			w.tell(exit.Progress)
 			return *exit, nil
+		}
+		if errors.Is(err, ErrDied) {
+			return messages.Exit{}, err
 		}
 		if err != nil && ctx.Err() == nil {
 			progress := w.last
@@ -45,13 +70,6 @@ func (r *Runtime) Watch(ctx context.Context, attempt messages.AttemptID, report 
 			return messages.Exit{}, err
 		}
 	}
-}
-
-type watcher struct {
-	runtime *Runtime
-	attempt messages.AttemptID
-	report  func(messages.Progress)
-	last    messages.Progress
 }
 
 func (w *watcher) tell(progress messages.Progress) {
@@ -80,7 +98,9 @@ func (w *watcher) follow(ctx context.Context) (*messages.Exit, error) {
 		if status.Exit != nil {
 			return status.Exit, nil
 		}
-		w.tell(status.Progress)
+		if w.tell(status.Progress); status.Died && w.onlyAlive {
+			return nil, ErrDied
+		}
 	}
 }
 

@@ -84,7 +84,7 @@ func (c *container) run(self kit.Self) {
 		}
 		// An ending that a shutdown brings is not the task's own, and must not hand its
 		// GPUs to a task that can't start. The daemon of the next boot deals with it.
-		ending := state.Phase > lifecycle.Admitting && state.Phase <= lifecycle.Running && (s.err != nil || s.answer.Exit != nil)
+		ending := state.Phase > lifecycle.Admitting && state.Phase <= lifecycle.Running && (s.err != nil || s.answer.Exit != nil || s.answer.Died)
 		for ending && ctx.Err() == nil && s.ShuttingDown(ctx) {
 			kit.Sleep(ctx, longestRetryPause)
 		}

@@ -2,6 +2,7 @@ package container
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,6 +25,7 @@ type Executor interface {
 	PrepareLogs(context.Context, messages.Launch) error
 	Fork(context.Context, messages.AttemptID) (*executor.Gate, error)
 	Watch(context.Context, messages.AttemptID, func(messages.Progress)) (messages.Exit, error)
+	WatchAlive(context.Context, messages.AttemptID, func(messages.Progress)) (messages.Exit, error)
 	Update(ctx context.Context, attempt messages.AttemptID, cpus float64, memoryBytes int64) error
 	Fence(context.Context, messages.AttemptID) error
 	Terminate(context.Context, messages.AttemptID) error
@@ -67,7 +69,7 @@ func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
 	case lifecycle.Sweeping:
 		return s.sweep(ctx)
 	case lifecycle.Running:
-		return s.watch(ctx, func() {})
+		return s.follow(ctx)
 	case lifecycle.Fencing:
 		return s.fence(ctx)
 	case lifecycle.EndingChildren:
@@ -82,7 +84,7 @@ func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
 	case lifecycle.Deallocating:
 		return s.deallocate(ctx)
 	case lifecycle.Collecting:
-		return s.exited(s.Executor.Collect(ctx, s.attempt))
+		return s.collect(ctx)
 	case lifecycle.Removing:
 		return s.remove(ctx)
 	case lifecycle.Forgetting:
@@ -185,14 +187,26 @@ func (s *step) openGate() {
 	s.handed = handover{}
 }
 
-// watch follows the executor until the container exits, and calls running once it has started.
+// follow ends at the first word of the container's end, the kernel's or the engine's.
+func (s *step) follow(ctx context.Context) error {
+	err := s.exited(s.Executor.WatchAlive(ctx, s.attempt, s.progressed))
+	if s.answer.Died = errors.Is(err, executor.ErrDied); s.answer.Died {
+		return nil
+	}
+	return err
+}
+
+// watch follows the executor until it has the exit, and calls running once the container has started.
 func (s *step) watch(ctx context.Context, running func()) error {
 	return s.exited(s.Executor.Watch(ctx, s.attempt, func(progress messages.Progress) {
-		s.report(lifecycle.Report{Waiting: progress.Waiting, Progress: &progress})
-		if !progress.StartedAt.IsZero() {
+		if s.progressed(progress); !progress.StartedAt.IsZero() {
 			running()
 		}
 	}))
+}
+
+func (s *step) progressed(progress messages.Progress) {
+	s.report(lifecycle.Report{Waiting: progress.Waiting, Progress: &progress})
 }
 
 func (s *step) exited(exit messages.Exit, err error) error {
@@ -238,6 +252,15 @@ func (s *step) deallocate(ctx context.Context) error {
 		}
 	}
 	return s.Allocator.Deallocate(ctx, s.attempt)
+}
+
+func (s *step) collect(ctx context.Context) error {
+	// Collect kills whatever the engine still shows as running, and the engine
+	// would then give that as the cause of the end.
+	if s.record.Facts.Attempt.Died && s.watch(ctx, func() {}) != nil {
+		return errors.New("the task has ended, and the Docker engine has yet to give its exit status")
+	}
+	return s.exited(s.Executor.Collect(ctx, s.attempt))
 }
 
 func (s *step) remove(ctx context.Context) error {

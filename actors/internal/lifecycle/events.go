@@ -81,6 +81,7 @@ type Answer struct {
 	GPUs        []GPU          // from Allocating, Reserving and Refitting
 	ExecutorPID int            // from Forking
 	Exit        *messages.Exit // from Running, Sweeping, Stopping and Collecting
+	Died        bool           // from Running, in place of Exit
 }
 
 func (Submitted) event() {}

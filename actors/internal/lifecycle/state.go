@@ -83,10 +83,12 @@ type Attempt struct {
 	// Eviction ends this attempt only.
 	Eviction *Stop `json:"eviction,omitempty"`
 	// Failure is why the launch failed.
-	Failure  string         `json:"failure,omitempty"`
-	Rebooted bool           `json:"rebooted,omitempty"`
-	Exit     *messages.Exit `json:"exit,omitempty"`
-	Outcome  *Outcome       `json:"outcome,omitempty"`
+	Failure  string `json:"failure,omitempty"`
+	Rebooted bool   `json:"rebooted,omitempty"`
+	// Died is the kernel's word that the container has ended. The engine's, Exit, comes later.
+	Died    bool           `json:"died,omitempty"`
+	Exit    *messages.Exit `json:"exit,omitempty"`
+	Outcome *Outcome       `json:"outcome,omitempty"`
 	// Removed is set when the container and the cgroup are gone.
 	Removed bool `json:"removed,omitempty"`
 }
@@ -108,6 +110,9 @@ func (a Attempt) Holds() bool { return a.Launched && !a.Released }
 // Ran reports whether the attempt's container is known to have started.
 func (a Attempt) Ran() bool { return !a.Progress.StartedAt.IsZero() }
 
+// Exited reports whether the attempt's container is known to have ended.
+func (a Attempt) Exited() bool { return a.Died || a.Exit != nil }
+
 // UUIDs lists the granted GPUs.
 func (a Attempt) UUIDs() []string {
 	uuids := make([]string, len(a.GPUs))
@@ -119,7 +124,7 @@ func (a Attempt) UUIDs() []string {
 
 // Doomed reports whether anything has called for the attempt's destroy.
 func (f Facts) Doomed() bool {
-	return f.Ending() != nil || f.Attempt.Failure != "" || f.Attempt.Rebooted || f.Attempt.Exit != nil
+	return f.Ending() != nil || f.Attempt.Failure != "" || f.Attempt.Rebooted || f.Attempt.Exited()
 }
 
 // Ending returns the stop or the eviction, whichever has the nearer deadline, or nil.
@@ -133,7 +138,7 @@ func (f Facts) Ending() *Stop {
 // Deadline returns when the time limit ends the attempt, or zero if it won't. It
 // holds through a stop's grace period too.
 func (f Facts) Deadline() time.Time {
-	if f.TimeLimit == 0 || !f.Attempt.Ran() || !f.Attempt.Holds() || f.Attempt.Exit != nil || f.Attempt.Rebooted {
+	if f.TimeLimit == 0 || !f.Attempt.Ran() || !f.Attempt.Holds() || f.Attempt.Exited() || f.Attempt.Rebooted {
 		return time.Time{}
 	}
 	return f.Attempt.Progress.StartedAt.Add(f.TimeLimit)

@@ -61,7 +61,7 @@ func Step(s State, event Event) (State, Effects) {
 
 // launch takes the answer of a step on the way up.
 func (s State) launch(a Answer) (State, Effects) {
-	s = s.exited(a.Exit)
+	s = s.exited(a)
 	switch {
 	case s.Phase == Admitting && a.Err != "":
 		return s.enter(Gone)
@@ -135,9 +135,8 @@ func (s State) beginDestroy() (State, Effects) {
 
 // destroy takes the answer of a step on the way down.
 func (s State) destroy(a Answer) (State, Effects) {
-	s = s.exited(a.Exit)
-	// These three need the disk or the engine, and a kill must work without them.
-	if a.Err != "" && s.Phase != Evicting && s.Phase != Stopping && s.Phase != Collecting {
+	s = s.exited(a)
+	if a.Err != "" && !s.canDoWithout() {
 		return s.again(a)
 	}
 
@@ -171,6 +170,16 @@ func (s State) destroy(a Answer) (State, Effects) {
 	default:
 		return s.enter(s.Phase + 1)
 	}
+}
+
+// canDoWithout reports whether the destroy goes on if its present step fails. These
+// need the disk or the engine, and a kill must work without them. But a task that
+// ended by itself has only its exit status to give it an outcome.
+func (s State) canDoWithout() bool {
+	if s.Phase == Collecting {
+		return s.Attempt.Exit != nil || s.Ending() != nil || s.Attempt.Failure != "" || s.Attempt.Rebooted
+	}
+	return s.Phase == Evicting || s.Phase == Stopping
 }
 
 // moveOn leaves an attempt that has its outcome.
@@ -233,7 +242,7 @@ func (s State) rebooted(now time.Time) State {
 	switch {
 	case s.returnsAtReboot():
 		s = s.reopened(now)
-	case s.Attempt.Holds() && s.Attempt.Outcome == nil:
+	case (s.Attempt.Holds() || s.Attempt.Died && s.Attempt.Exit == nil) && s.Attempt.Outcome == nil:
 		s.Attempt.Rebooted = true
 	}
 	return s
@@ -256,8 +265,9 @@ func (s State) report(e Report) (State, Effects) {
 	return s, 0
 }
 
-func (s State) exited(exit *messages.Exit) State {
-	if exit != nil && s.Attempt.Exit == nil {
+func (s State) exited(a Answer) State {
+	s.Attempt.Died = s.Attempt.Died || a.Died
+	if exit := a.Exit; exit != nil && s.Attempt.Exit == nil {
 		s.Attempt.Exit, s.Attempt.Progress = exit, merge(s.Attempt.Progress, exit.Progress)
 	}
 	return s
@@ -291,7 +301,7 @@ func (f Facts) nextNeed() Phase {
 }
 
 func (s State) inGrace(now time.Time) bool {
-	mayRun := s.Attempt.Launched && s.Attempt.Exit == nil && !s.Attempt.Rebooted
+	mayRun := s.Attempt.Launched && !s.Attempt.Exited() && !s.Attempt.Rebooted
 	return mayRun && s.Ending() != nil && now.Before(s.Ending().Deadline)
 }
 

@@ -300,3 +300,30 @@ func TestATaskFetchesOnceAfterItsDependenciesAndBeforeItQueues(t *testing.T) {
 		t.Errorf("a crash and a restart led through %v", d.passed)
 	}
 }
+
+func TestATaskThatHasDiedFreesItsGPUAndWaitsForItsExitStatus(t *testing.T) {
+	for name, c := range map[string]struct {
+		then  func(*driver)
+		state string
+		code  int
+	}{
+		"the engine answers":  {func(d *driver) { d.exit = &messages.Exit{Code: 3}; d.answer("") }, berthv1.TaskFailed, 3},
+		"the daemon restarts": {func(d *driver) { d.resume("first"); d.answer("no engine"); d.exit = &messages.Exit{} }, berthv1.TaskFinished, 0},
+		"it is killed":        {func(d *driver) { d.stop(0); d.answer("no engine") }, berthv1.TaskKilled, 137},
+		"the machine reboots": {func(d *driver) { d.resume("second"); d.answer("no engine") }, berthv1.TaskFailed, 255},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := submit(Policy{}).until(t, Running)
+			d.send(Report{Serial: d.Serial, Progress: &messages.Progress{StartedAt: d.now}})
+			d.send(Answer{Serial: d.Serial, At: d.now, Died: true})
+			d.until(t, Collecting).answer("no engine")
+			if d.Phase != Collecting || !slices.Contains(d.passed, Deallocating) {
+				t.Fatalf("it is %s, after %v", d.Phase, d.passed)
+			}
+			c.then(d)
+			if got := d.until(t, Ended).Final(); got.State != c.state || got.Code != c.code {
+				t.Errorf("the outcome is %+v, want %s with %d", got, c.state, c.code)
+			}
+		})
+	}
+}

@@ -71,6 +71,9 @@ func (w *world) checkOutcome(t *task) {
 	if outcome.State == berthv1.TaskKilled && !t.stopAsked {
 		w.fail("%s shows as killed, and nobody asked for that", t.id)
 	}
+	if facts := t.actor.state.Attempt; facts.Died && facts.Exit == nil && !t.stopAsked && !t.evicted && !facts.Rebooted {
+		w.fail("%s ended by itself, and its exit status is lost", t.id)
+	}
 	if outcome.State == berthv1.TaskFinished && (a.died == nil || a.died.Code != 0) {
 		w.fail("%s shows as finished, and ended with %+v", t.id, a.died)
 	}

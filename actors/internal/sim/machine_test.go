@@ -48,6 +48,11 @@ func (w *world) attempt(id messages.AttemptID) *attempt {
 
 func (a *attempt) busy() bool { return a.starting || a.alive || a.executor == working }
 
+// announcesDeath is true between the kernel's word of the end and the engine's.
+func (a *attempt) announcesDeath() bool {
+	return a.died != nil && a.exit == nil && a.executor == working && a.token
+}
+
 // evolve is what happens with no daemon.
 func (w *world) evolve(a *attempt) {
 	switch {

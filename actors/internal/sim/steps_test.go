@@ -20,7 +20,7 @@ func (w *world) canWork(t *task) bool {
 		return !job.asked
 	case lifecycle.Running:
 		a := w.attempt(t.actor.record.AttemptID())
-		return a.exit != nil || a.executor == absent || a.runs > 0 && !job.reported
+		return a.exit != nil || a.announcesDeath() || a.executor == absent || a.runs > 0 && !job.reported
 	default:
 		return true
 	}
@@ -42,12 +42,13 @@ func (w *world) work(t *task) {
 		answer.Err = "cancelled"
 	case lifecycle.Running, lifecycle.Stopping:
 		over := actor.job.cancelled || state.Phase == lifecycle.Stopping && !w.now.Before(state.Ending().Deadline)
-		if !over && a.exit == nil {
+		answer.Died = state.Phase == lifecycle.Running && a.announcesDeath() && state.Attempt.Ran()
+		if !over && a.exit == nil && !answer.Died {
 			w.watch(actor, a)
 			return
 		}
 		answer.Err, answer.Exit = "", a.exit
-		if a.exit == nil {
+		if a.exit == nil && !answer.Died {
 			answer.Err = "cancelled"
 		}
 	case lifecycle.Starting:

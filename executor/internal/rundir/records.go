@@ -59,6 +59,8 @@ type Status struct {
 	MayHaveRun bool `json:"mayHaveRun,omitempty"`
 	// Pipe is how far a stdin without a terminal has come.
 	Pipe Pipe `json:"pipe,omitempty"`
+	// Died is the kernel's early word that the container has ended, before any fence.
+	Died bool `json:"died,omitempty"`
 	// Exit is the exit record. The log is complete once it is set.
 	Exit *messages.Exit `json:"exit,omitempty"`
 }

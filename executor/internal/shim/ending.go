@@ -80,7 +80,7 @@ func (s *shim) outsideCause(ctx context.Context, exit *messages.Exit, container 
 	switch {
 	case s.rebooted: // The fence says nothing here: recovery sets it.
 		return "the machine restarted", nil
-	case s.dir.Fenced():
+	case s.endedByBerth():
 		return "", nil
 	case shuttingDown(ctx):
 		return "the machine was shutting down", nil

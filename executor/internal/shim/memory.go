@@ -30,7 +30,7 @@ func (s *shim) outOfMemory(ctx context.Context, exit *messages.Exit, container e
 		return false, nil
 	}
 	counted, noticed := s.memory.check()
-	if !counted && !container.OOMKilled && history.LastOOM.IsZero() && !s.dir.Fenced() {
+	if !counted && !container.OOMKilled && history.LastOOM.IsZero() && !s.endedByBerth() {
 		time.Sleep(lateOOM)
 		var err error
 		if history, err = s.history(ctx, container.ID); err != nil {

@@ -42,6 +42,8 @@ type shim struct {
 
 	// recording keeps the writes of the status file in order.
 	recording sync.Mutex
+	// following begins the wait for the container's first process.
+	following sync.Once
 
 	// exitCode is what Wait returned, if it did.
 	exitCode *int
@@ -168,6 +170,7 @@ func (s *shim) step(ctx context.Context) (*messages.Exit, error) {
 	}
 	s.recordStart(container)
 	if container.Running {
+		s.following.Do(func() { go s.announceDeath(container) })
 		return nil, s.relay(ctx, container.ID)
 	}
 	return s.ended(ctx, container)

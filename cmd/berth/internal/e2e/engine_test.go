@@ -20,6 +20,7 @@ func TestTasksOutliveAnEngineWithLiveRestore(t *testing.T) {
 	check(t, n.engine.Stop())
 	n.touch("away")
 	n.awaitShared("progress", "said")
+	n.awaitState(ending.GetId(), berthv1.TaskStopping) // The kernel tells of its end, and only the engine of its code.
 	check(t, n.engine.Resume())
 	n.awaitEnd(ending.GetId(), berthv1.TaskFailed, 5)
 	n.awaitStdout(lasting.GetId(), "meanwhile")
