@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth/berth/actors"
 	"github.com/berth/berth/containerizer/internal/api"
+	"github.com/berth/berth/containerizer/internal/census"
 	"github.com/berth/berth/containerizer/internal/peers"
 	"github.com/berth/berth/containerizer/internal/telemetry"
 	"github.com/berth/berth/containerizer/internal/web"
@@ -140,15 +141,17 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 	}
 	d.opened = append(d.opened, node)
 	fleet := peers.NewView(node, d.NodeName, dialer)
+
+	shown := web.Config{Addr: d.HTTP, JaegerURL: d.JaegerURL, Version: d.Version, Node: node, Metrics: metrics.Handler(), Logger: d.Logger}
+	var own census.Node = node
 	if remote != nil {
 		remote.PeerPrefix, remote.Peer = node.PeerHandler()
+		own = census.Share{Node: node, Name: d.NodeName}
+		shown.Node, shown.Own = census.Fleet{View: fleet}, own
 	}
-
-	metrics.Watch(node, parts.Isolator)
+	metrics.Watch(own, parts.Isolator)
 	if d.HTTP != "" {
-		page, err := web.Listen(web.Config{
-			Addr: d.HTTP, JaegerURL: d.JaegerURL, Version: d.Version, Node: node, Metrics: metrics.Handler(), Logger: d.Logger,
-		})
+		page, err := web.Listen(shown)
 		if err != nil {
 			return nil, err
 		}

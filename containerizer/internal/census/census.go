@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/berth/berth/actors"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
@@ -38,6 +40,8 @@ type Census struct {
 	Roles      []*berthv1.Role
 	// Tasks have not ended, and are in order of submission. Arrays' members are among them.
 	Tasks []*berthv1.Task
+	// Missing tells of each part of a fleet that did not answer.
+	Missing []string
 }
 
 // A Taker takes a node's census when the last one is stale. It is safe for concurrent use.
@@ -66,20 +70,22 @@ func (t *Taker) Take() (*Census, error) {
 	return t.latest, t.failure
 }
 
+// take asks all at once, since in a fleet each answer may wait for a silent node.
 func take(ctx context.Context, node Node) (*Census, error) {
-	gpus, err := node.GPUs(ctx)
-	if err != nil {
+	var gpus *berthv1.ListGpusResponse
+	var roles *berthv1.ListRolesResponse
+	var tasks []*berthv1.Task
+	var asking errgroup.Group
+	asking.Go(func() (err error) { gpus, err = node.GPUs(ctx); return err })
+	asking.Go(func() (err error) { roles, err = node.Roles(ctx); return err })
+	asking.Go(func() (err error) { tasks, err = Tasks(ctx, node, false); return err })
+	if err := asking.Wait(); err != nil {
 		return nil, err
 	}
-	roles, err := node.Roles(ctx)
-	if err != nil {
-		return nil, err
-	}
-	tasks, err := Tasks(ctx, node, false)
-	if err != nil {
-		return nil, err
-	}
-	return &Census{At: time.Now(), GPUs: gpus.GetGpus(), GPUProblem: gpus.GetProblem(), Roles: roles.GetRoles(), Tasks: tasks}, nil
+	return &Census{
+		At: time.Now(), GPUs: gpus.GetGpus(), GPUProblem: gpus.GetProblem(), Roles: roles.GetRoles(), Tasks: tasks,
+		Missing: slices.Concat(gpus.GetMissing(), roles.GetMissing()),
+	}, nil
 }
 
 // Tasks lists the tasks that have not ended, or all of them, in order of

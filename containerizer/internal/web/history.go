@@ -21,7 +21,8 @@ const (
 
 // A hold is one attempt's time on one GPU.
 type hold struct {
-	gpu      string
+	gpu string
+	// Simulated GPUs have the same UUIDs on every node, so a GPU is known by its task's node too.
 	task     *berthv1.Task
 	from, to time.Time
 }
@@ -51,6 +52,10 @@ func (h *history) follow(ctx context.Context, node Node) {
 				return nil
 			}
 			// The first message is empty, and says that no later change will be missed.
+			// In a fleet, another comes when a node is lost or regained.
+			if listening {
+				heardUntil = time.Now()
+			}
 			tasks, err := census.Tasks(ctx, node, true)
 			if listening = err == nil; listening {
 				h.catchUp(tasks, heardUntil, time.Now())
@@ -133,7 +138,8 @@ func heldBy(task *berthv1.Task) []*berthv1.Gpu {
 func (h *history) setHolds(task *berthv1.Task, gpus []*berthv1.Gpu, at time.Time) {
 	var kept []hold
 	for _, held := range h.open[task.GetId()] {
-		if held.task.GetAttempt() == task.GetAttempt() && slices.ContainsFunc(gpus, func(gpu *berthv1.Gpu) bool { return gpu.GetUuid() == held.gpu }) {
+		if held.task.GetAttempt() == task.GetAttempt() && held.task.GetNode() == task.GetNode() &&
+			slices.ContainsFunc(gpus, func(gpu *berthv1.Gpu) bool { return gpu.GetUuid() == held.gpu }) {
 			kept = append(kept, held)
 			continue
 		}

@@ -30,14 +30,22 @@ func firstOf[Row any](rows []Row, most int) list[Row] {
 }
 
 type overview struct {
-	Now                   time.Time
-	Problem               string
-	Simulated             bool
-	Free, Running, Queued int
-	Cards                 []card
-	Timeline              timeline
-	Queue, Tasks          list[*berthv1.Task]
-	Roles                 list[roleRow]
+	Now                         time.Time
+	Problem                     string
+	Missing                     []string
+	Simulated, Fleet            bool
+	GPUs, Free, Running, Queued int
+	Racks                       []rack
+	Timeline                    timeline
+	Queue, Tasks                list[*berthv1.Task]
+	Roles                       list[roleRow]
+}
+
+// A rack is one node's GPUs. A machine alone has no name.
+type rack struct {
+	Node  string
+	Free  int
+	Cards []card
 }
 
 type card struct {
@@ -60,12 +68,11 @@ func (s *Server) drawOverview(window string) frame {
 	holds, ended := s.history.read()
 	page := overview{
 		Now: now.At, Problem: now.GPUProblem, Simulated: slices.ContainsFunc(now.GPUs, (*berthv1.Gpu).GetSimulated),
-		Cards: cardsOf(now), Timeline: newTimeline(now.GPUs, holds, window, now.At), Roles: firstOf(roleRows(now.Roles), maxRows),
+		Missing: now.Missing, GPUs: len(now.GPUs), Racks: racksOf(now),
+		Timeline: newTimeline(now.GPUs, holds, window, now.At), Roles: firstOf(roleRows(now.Roles), maxRows),
 	}
-	for _, gpu := range now.GPUs {
-		if gpu.GetState() == berthv1.GpuFree {
-			page.Free++
-		}
+	for _, r := range page.Racks {
+		page.Free += r.Free
 	}
 
 	var queued, others []*berthv1.Task
@@ -88,23 +95,30 @@ func (s *Server) drawOverview(window string) frame {
 	})
 	slices.Reverse(others)
 	page.Queued, page.Queue, page.Tasks = len(queued), firstOf(queued, maxRows), firstOf(append(others, ended...), maxRows)
+	page.Fleet = s.config.Own != nil
 	return s.fill(http.StatusOK, "Status", "overview", page)
 }
 
-func cardsOf(now *census.Census) []card {
+func racksOf(now *census.Census) (racks []rack) {
 	byID := make(map[string]*berthv1.Task, len(now.Tasks))
 	for _, task := range now.Tasks {
 		byID[task.GetId()] = task
 	}
-	cards := make([]card, len(now.GPUs))
 	for i, gpu := range now.GPUs {
+		if i == 0 || gpu.GetNode() != now.GPUs[i-1].GetNode() {
+			racks = append(racks, rack{Node: gpu.GetNode()})
+		}
+		r := &racks[len(racks)-1]
+		if gpu.GetState() == berthv1.GpuFree {
+			r.Free++
+		}
 		var holders []*berthv1.Task
 		for _, id := range gpu.GetTasks() {
 			holders = append(holders, cmp.Or(byID[id], &berthv1.Task{Id: id}))
 		}
-		cards[i] = card{gpu, firstOf(holders, maxHolders)}
+		r.Cards = append(r.Cards, card{gpu, firstOf(holders, maxHolders)})
 	}
-	return cards
+	return racks
 }
 
 func roleRows(roles []*berthv1.Role) []roleRow {

@@ -56,18 +56,20 @@ type Config struct {
 	JaegerURL string
 	Version   string
 	Node      Node
-	Metrics   http.Handler
-	Logger    *slog.Logger
+	// Own is set if Node is a fleet: it is the node whose health is asked about.
+	Own     census.Node
+	Metrics http.Handler
+	Logger  *slog.Logger
 }
 
 // A Server serves until Close.
 type Server struct {
-	config  Config
-	jaeger  *url.URL
-	host    string
-	taker   *census.Taker
-	history *history
-	frames  frames
+	config        Config
+	jaeger        *url.URL
+	host          string
+	taker, health *census.Taker
+	history       *history
+	frames        frames
 	// streams holds a token for each page that is being kept up to date.
 	streams chan struct{}
 
@@ -80,6 +82,9 @@ type Server struct {
 // Listen binds the address, and serves in the background.
 func Listen(config Config) (*Server, error) {
 	s := &Server{config: config, taker: census.NewTaker(config.Node), history: newHistory(), streams: make(chan struct{}, maxStreams)}
+	if s.health = s.taker; config.Own != nil {
+		s.health = census.NewTaker(config.Own)
+	}
 	var err error
 	if s.jaeger, err = parseJaegerURL(config.JaegerURL); err != nil {
 		return nil, err
@@ -151,7 +156,7 @@ func (s *Server) routes() http.Handler {
 
 // serveHealth passes if the actors answer. A bad GPU is no reason to restart the daemon.
 func (s *Server) serveHealth(w http.ResponseWriter, _ *http.Request) {
-	if _, err := s.taker.Take(); err != nil {
+	if _, err := s.health.Take(); err != nil {
 		http.Error(w, "the node is not answering", http.StatusServiceUnavailable)
 		return
 	}

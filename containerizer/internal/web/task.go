@@ -37,7 +37,9 @@ func (s *Server) drawTask(id string) frame {
 		return s.drawNotice(http.StatusNotFound, noSuchTask)
 	}
 	traceID, spans, err := s.config.Node.Trace(ctx, census.Stranger, id)
-	if err != nil {
+	if task.GetState() == berthv1.TaskUnreachable {
+		traceID = task.GetTraceId()
+	} else if err != nil {
 		return s.drawNotice(http.StatusNotFound, noSuchTask)
 	}
 	page := taskPage{Now: time.Now(), Task: task, TraceID: traceID}

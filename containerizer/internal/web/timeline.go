@@ -81,7 +81,7 @@ func newTrack(gpu *berthv1.Gpu, holds []hold, from, now time.Time) track {
 		if held.to.IsZero() {
 			held.to = now
 		}
-		if held.gpu != gpu.GetUuid() || held.to.Before(from) {
+		if held.gpu != gpu.GetUuid() || held.task.GetNode() != gpu.GetNode() || held.to.Before(from) {
 			continue
 		}
 		// Only sharers overlap. A sole holder's last event may come after its successor's first.

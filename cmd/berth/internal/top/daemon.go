@@ -5,13 +5,14 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// A machine is the node at one moment.
+// A machine is the node, or its fleet, at one moment.
 type machine struct {
 	at      time.Time
 	gpus    []*berthv1.Gpu
@@ -53,7 +54,8 @@ func arrange(listing *berthv1.ListGpusResponse, tasks []*berthv1.Task, now time.
 	slices.SortStableFunc(queued, func(a, b *berthv1.Task) int {
 		return cmp.Compare(cmp.Or(a.GetQueuePosition(), math.MaxInt32), cmp.Or(b.GetQueuePosition(), math.MaxInt32))
 	})
-	return machine{at: now, gpus: listing.GetGpus(), problem: listing.GetProblem(), tasks: append(active, queued...), active: len(active)}
+	problem := strings.Trim(strings.Join(listing.GetMissing(), "; ")+"; "+listing.GetProblem(), "; ")
+	return machine{at: now, gpus: listing.GetGpus(), problem: problem, tasks: append(active, queued...), active: len(active)}
 }
 
 func stop(ctx context.Context, daemon *client.Client, task *berthv1.Task) noticed {

@@ -36,7 +36,7 @@ func stateStyle(state string) ansi.Style {
 		return green
 	case berthv1.GpuAllocated, berthv1.TaskRunning:
 		return cyan
-	case berthv1.GpuUnhealthy:
+	case berthv1.GpuUnhealthy, berthv1.TaskUnreachable:
 		return red
 	}
 	return yellow
@@ -118,7 +118,7 @@ func keys(pairs ...string) string {
 func (m *model) gpuTable() table {
 	gpus := m.node.gpus
 	holds := func(gpu *berthv1.Gpu) bool { return slices.Contains(gpu.GetTasks(), m.selected().GetId()) }
-	return table{
+	return withNodes(gpus, 0, table{
 		header: []string{"GPU", "MODEL", "STATE", "HOLDER", "USER", "LOAD", "MEMORY", "TEMP", "POWER", ""},
 		spare:  []string{"MODEL", "POWER", "TEMP", "USER"},
 		length: len(gpus), focus: slices.IndexFunc(gpus, holds),
@@ -137,7 +137,16 @@ func (m *model) gpuTable() table {
 				reading(gpu.TemperatureCelsius, "C"), reading(gpu.PowerWatts, "W"), {gpu.GetReason(), yellow},
 			}
 		},
+	})
+}
+
+// withNodes gives a table of these rows a NODE column at this place, in a fleet.
+func withNodes[Row interface{ GetNode() string }](rows []Row, column int, t table) table {
+	if row := t.row; render.InFleet(rows) {
+		t.header = slices.Insert(t.header, column, "NODE")
+		t.row = func(i int) []cell { return slices.Insert(row(i), column, plain(cmp.Or(rows[i].GetNode(), none))) }
 	}
+	return t
 }
 
 // holder names the first, and counts those who share the GPU with it.
@@ -155,7 +164,8 @@ func (m *model) holder(gpu *berthv1.Gpu) (name, user cell) {
 }
 
 func (m *model) taskTable() table {
-	return table{
+	const beforeGPUs = 4
+	return withNodes(m.node.tasks, beforeGPUs, table{
 		header: []string{"TASK", "USER", "ROLE", "IMAGE", "GPUS", "STATE", "AGE", ""},
 		spare:  []string{"IMAGE", "ROLE"},
 		length: m.node.active, focus: m.cursor, selected: m.cursor < m.node.active,
@@ -166,7 +176,7 @@ func (m *model) taskTable() table {
 				{render.TaskState(task), stateStyle(task.GetState())}, m.age(task), plain(render.Reason(task)),
 			}
 		},
-	}
+	})
 }
 
 func (m *model) queueTable() table {
