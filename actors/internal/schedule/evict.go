@@ -33,8 +33,12 @@ func covers(role *account, task, more amounts) bool {
 // What is reserved for other roles may stand idle, but is never the ticket's.
 func (s *Scheduler) unreserved(t *ticket) amounts {
 	reserved, _ := s.floorRooms(t, (*roletree.Floors).Room, takable)
-	room := s.free().Min(reserved)
-	open, needsNew := s.open(t, nil)
+	return s.withoutEvicting(t, s.free(), reserved)
+}
+
+func (b *board) withoutEvicting(t *ticket, free, reserved amounts) amounts {
+	room := free.Min(reserved)
+	open, needsNew := b.open(t, nil)
 	if room[roletree.GPUs] = int64(open) * unit; needsNew {
 		room[roletree.GPUs] = min(int64(open), reserved[roletree.GPUs]/unit) * unit
 	}
@@ -42,11 +46,12 @@ func (s *Scheduler) unreserved(t *ticket) amounts {
 }
 
 // owner returns the nearest role whose guarantee entitles a ticket to evict, or nil.
-func (s *Scheduler) owner(t *ticket) *account {
+// room is what it could have without.
+func owner(t *ticket, room amounts) *account {
 	lacks := t.amounts
 	// A task larger than the guarantee may reclaim that much. A preemptible one
 	// may not, or two such could evict each other by turns.
-	if open := s.unreserved(t)[roletree.GPUs]; !t.preemptible && open < int64(t.count)*unit {
+	if open := room[roletree.GPUs]; !t.preemptible && open < int64(t.count)*unit {
 		lacks[roletree.GPUs] -= open
 	}
 	for a := t.account; a != nil; a = a.Parent() {
@@ -57,13 +62,20 @@ func (s *Scheduler) owner(t *ticket) *account {
 	return nil
 }
 
+// A trial can take grants off a node and put them back, to see what would fit.
+type trial interface {
+	book(*grant)
+	unbook(*grant)
+	fits(*ticket, []*reservation) bool
+	entitled(*grant, *reservation) bool
+}
+
 // evictable lists the preemptible grants that passed the reservation, or that have
 // borrowed what it lacks. The smallest come first, and of those the youngest.
-func (s *Scheduler) evictable(r *reservation) []*grant {
+func evictable(s trial, r *reservation, holders []*grant, owner *account, room amounts) []*grant {
 	var found []*grant
-	owner := s.owner(r.ticket)
-	for _, g := range s.holders {
-		if g.booked && g.preemptible() && (g.yieldsTo(r) || owner != nil && s.borrows(g, r, owner)) && !entitled(g, r) {
+	for _, g := range holders {
+		if g.booked && g.preemptible() && (g.yieldsTo(r) || owner != nil && g.borrows(r, owner, room)) && !s.entitled(g, r) {
 			found = append(found, g)
 		}
 	}
@@ -89,21 +101,24 @@ func (g *grant) wentBefore(r *reservation) bool {
 }
 
 // borrows reports whether a grant has something that is guaranteed to owner, and that r lacks.
-func (s *Scheduler) borrows(g *grant, r *reservation, owner *account) bool {
+func (g *grant) borrows(r *reservation, owner *account, room amounts) bool {
 	if g.account.Under(owner) {
 		return false
 	}
-	lacks := r.amounts.Beyond(s.unreserved(r.ticket))
+	lacks := r.amounts.Beyond(room)
 	if r.limiting != nil && g.account.Under(r.limiting) {
 		lacks[r.short] = 1
 	}
 	return !lacks.Min(g.amounts).Min(floor(owner)).IsZero()
 }
 
-// entitled reports whether a grant is within a guarantee that r has no part in.
-func entitled(g *grant, r *reservation) bool {
+func (*Scheduler) entitled(g *grant, r *reservation) bool { return entitled(g, r, nil) }
+
+// entitled reports whether a grant is within a guarantee that r has no part in,
+// once each role has let go of what is leaving.
+func entitled(g *grant, r *reservation, leaving sums) bool {
 	for a := g.account; !r.account.Under(a); a = a.Parent() {
-		if covers(a, g.amounts, amounts{}) {
+		if covers(a, g.amounts, leaving[a].Negated()) {
 			return true
 		}
 	}
@@ -112,15 +127,15 @@ func entitled(g *grant, r *reservation) bool {
 
 // fewest returns the fewest candidates whose ending lets the reservation start, or
 // none if no choice of them would. It leaves the books as they were.
-func (s *Scheduler) fewest(r *reservation, candidates []*grant) []*grant {
-	if len(candidates) == 0 || !s.fitsWithout(r, candidates) {
+func fewest(s trial, r *reservation, candidates []*grant) []*grant {
+	if len(candidates) == 0 || !fitsWithout(s, r, candidates) {
 		return nil
 	}
 	trials := evictionTrials
 	var search func(rest []*grant, count int) []*grant
 	search = func(rest []*grant, count int) []*grant {
 		for i := 0; i+count <= len(rest) && trials > 0; i++ {
-			if entitled(rest[i], r) {
+			if s.entitled(rest[i], r) {
 				continue
 			}
 			var found []*grant
@@ -143,14 +158,14 @@ func (s *Scheduler) fewest(r *reservation, candidates []*grant) []*grant {
 		}
 		trials-- // For the branches that entitlements cut short.
 	}
-	return s.largestFirst(r, candidates)
+	return largestFirst(s, r, candidates)
 }
 
 // largestFirst takes victims until there are enough, then spares each that is not needed.
-func (s *Scheduler) largestFirst(r *reservation, candidates []*grant) []*grant {
+func largestFirst(s trial, r *reservation, candidates []*grant) []*grant {
 	var victims []*grant
 	for _, g := range slices.Backward(candidates) {
-		if !s.fits(r.ticket, r.ahead) && !entitled(g, r) {
+		if !s.fits(r.ticket, r.ahead) && !s.entitled(g, r) {
 			s.unbook(g)
 			victims = append(victims, g)
 		}
@@ -169,7 +184,7 @@ func (s *Scheduler) largestFirst(r *reservation, candidates []*grant) []*grant {
 	return victims
 }
 
-func (s *Scheduler) fitsWithout(r *reservation, grants []*grant) bool {
+func fitsWithout(s trial, r *reservation, grants []*grant) bool {
 	for _, g := range grants {
 		s.unbook(g)
 	}

@@ -110,13 +110,13 @@ func (p *plan) reason(t *ticket) string {
 }
 
 // words says what an obstacle is.
-func (s *Scheduler) words(t *ticket, found obstacle, ahead []*reservation) string {
+func (b *board) words(t *ticket, found obstacle, ahead []*reservation) string {
 	text := shortage(found.resource, t.amounts[found.resource], found.available)
 	switch found.cause {
 	case nothing:
 		return "it is about to start"
 	case brokenDriver:
-		return "the GPU driver is not working: " + s.view.Inventory.Broken
+		return "the GPU driver is not working: " + b.view.Inventory.Broken
 	case roleLimit:
 		text += fmt.Sprintf(" under role %s's limit of %s", found.role.Name(), quantity(found.resource, found.role.Quota().Limit[found.resource]))
 	case reservedForOthers:
@@ -124,7 +124,7 @@ func (s *Scheduler) words(t *ticket, found obstacle, ahead []*reservation) strin
 	case guaranteedToOthers:
 		text += "; the rest is guaranteed to other roles, and lent only to --preemptible tasks"
 	case tooFewGPUs:
-		text = s.missingGPUs(t, text, ahead)
+		text = b.missingGPUs(t, text, ahead)
 	case tooFewScalars:
 	}
 	if found.kept > 0 {
@@ -132,7 +132,7 @@ func (s *Scheduler) words(t *ticket, found obstacle, ahead []*reservation) strin
 	}
 	if found.cause == tooFewGPUs {
 		for _, place := range t.places {
-			if why := s.slots[place].outOfUse; why != "" {
+			if why := b.slots[place].outOfUse; why != "" {
 				return text + " (" + why + ")"
 			}
 		}
@@ -141,7 +141,7 @@ func (s *Scheduler) words(t *ticket, found obstacle, ahead []*reservation) strin
 }
 
 // missingGPUs rewords a shortage for a ticket that does not ask for a plain count.
-func (s *Scheduler) missingGPUs(t *ticket, plain string, ahead []*reservation) string {
+func (b *board) missingGPUs(t *ticket, plain string, ahead []*reservation) string {
 	if t.share > 0 {
 		return fmt.Sprintf("Requested %s of a GPU but none is free, or shared with that much left", number(roletree.GPUs, t.share))
 	}
@@ -150,8 +150,8 @@ func (s *Scheduler) missingGPUs(t *ticket, plain string, ahead []*reservation) s
 	}
 	var missing ledger.NotAvailableError
 	for _, place := range t.places {
-		if !s.isOpen(t, place, ahead) {
-			missing = append(missing, strconv.Itoa(s.view.Inventory.GPUs[place].Index))
+		if !b.isOpen(t, place, ahead) {
+			missing = append(missing, strconv.Itoa(b.view.Inventory.GPUs[place].Index))
 		}
 	}
 	return missing.Error()

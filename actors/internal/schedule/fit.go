@@ -44,13 +44,19 @@ func (s *Scheduler) obstacle(t *ticket, ahead []*reservation) obstacle {
 	if found := limitObstacle(t, ahead); found.cause != nothing {
 		return found
 	}
-	open, needsNew := s.open(t, ahead)
+	return s.lack(t, ahead, s.free(), func() (amounts, amounts) { return s.floorRooms(t, (*roletree.Floors).Room, takable) })
+}
+
+// lack is the part of an obstacle that is on the node. rooms gives what the
+// reservations and the guarantees leave for the ticket.
+func (b *board) lack(t *ticket, ahead []*reservation, free amounts, rooms func() (reserved, guaranteed amounts)) obstacle {
+	open, needsNew := b.open(t, ahead)
 	if open < t.count {
-		unkept, _ := s.open(t, nil)
+		unkept, _ := b.open(t, nil)
 		return obstacle{cause: tooFewGPUs, available: int64(open) * unit, kept: int64(unkept-open) * unit}
 	}
 
-	wanted, free := t.amounts, s.free()
+	wanted := t.amounts
 	wanted[roletree.GPUs], free[roletree.GPUs] = 0, roletree.Unlimited
 	if needsNew {
 		wanted[roletree.GPUs] = int64(t.count) * unit
@@ -58,7 +64,7 @@ func (s *Scheduler) obstacle(t *ticket, ahead []*reservation) obstacle {
 	if found := exceeding(tooFewScalars, wanted, free, free); found.cause != nothing {
 		return found
 	}
-	reserved, guaranteed := s.floorRooms(t, (*roletree.Floors).Room, takable)
+	reserved, guaranteed := rooms()
 	spare := free
 	for _, r := range ahead {
 		if r.limiting == nil {
@@ -126,49 +132,6 @@ func (s *Scheduler) floorRooms(t *ticket, measure func(*roletree.Floors, string,
 // takable leaves out a GPU that is out of use, unless the floors count it as held.
 func takable(at *slot) bool { return at.outOfUse == "" || at.firm() != nil }
 
-// open counts the GPUs that a ticket could be put on. needsNew is false if one
-// of them is shared already, so that joining takes no GPU from any other role.
-func (s *Scheduler) open(t *ticket, ahead []*reservation) (count int, needsNew bool) {
-	needsNew = true
-	for place := range len(t.eligible) {
-		if s.isOpen(t, place, ahead) {
-			count++
-			needsNew = needsNew && !s.joins(t, place)
-		}
-	}
-	return count, needsNew
-}
-
-func (s *Scheduler) isOpen(t *ticket, place int, ahead []*reservation) bool {
-	at := &s.slots[place]
-	// A GPU that is held whole has a full load, so no share fits beside its holder.
-	if at.load+cmp.Or(t.share, unit) > unit || !t.eligible.has(place) || at.outOfUse != "" || at.cooling && !s.supposing {
-		return false
-	}
-	// A share may outlast the one that it joined, so both must count against the same floors.
-	if at.load > 0 && t.account != nil && nearestFloor(t.account) != nearestFloor(at.holders[0].account) {
-		return false
-	}
-	return !keptIn(ahead, place)
-}
-
-func nearestFloor(a *account) *account {
-	for a.Parent() != nil && floor(a)[roletree.GPUs] == 0 {
-		a = a.Parent()
-	}
-	return a
-}
-
-// joins reports whether the GPU is taken already, for at least as surely as t would take it.
-func (s *Scheduler) joins(t *ticket, place int) bool {
-	at := &s.slots[place]
-	return at.load > 0 && (t.preemptible || at.firm() != nil)
-}
-
-func keptIn(reservations []*reservation, place int) bool {
-	return slices.ContainsFunc(reservations, func(r *reservation) bool { return r.limiting == nil && r.eligible.has(place) })
-}
-
 // take has the ledger give GPUs to a ticket that fits.
 func (s *Scheduler) take(t *ticket, ahead []*reservation) ([]gpu.GPU, error) {
 	places := slices.DeleteFunc(slices.Clone(t.places), func(place int) bool { return !s.isOpen(t, place, ahead) })
@@ -191,28 +154,21 @@ func (s *Scheduler) take(t *ticket, ahead []*reservation) ([]gpu.GPU, error) {
 	return []gpu.GPU{chosen}, s.ledger.AllocateShare(t.Attempt, chosen.UUID, t.share)
 }
 
-// awaitsRepair reports whether no task's ending could give a need its GPUs.
-func (s *Scheduler) awaitsRepair(n need) bool {
-	usable := 0
-	for place := range len(n.eligible) {
-		if n.eligible.has(place) && s.slots[place].outOfUse == "" {
-			usable++
-		}
-	}
-	return usable < n.count || n.withGPUs && s.view.Inventory.Broken != ""
-}
-
 // barrier is what the policy would put in a ticket's way even if nothing ran, on
 // the GPUs that counts accepts.
 func (s *Scheduler) barrier(t *ticket, counts func(*slot) bool) obstacle {
+	reserved, guaranteed := s.floorRooms(t, (*roletree.Floors).Ceiling, counts)
+	return barrier(t, reserved, guaranteed)
+}
+
+// barrier checks a ticket against its limits, and the most that the floors could leave it.
+func barrier(t *ticket, reserved, guaranteed amounts) obstacle {
 	for a := t.account; a != nil; a = a.Parent() {
 		if found := exceeding(roleLimit, t.amounts, a.Quota().Limit, a.Quota().Limit); found.cause != nothing {
 			found.role = a
 			return found
 		}
 	}
-	wanted := t.amounts
-	wanted[roletree.GPUs] = int64(t.count) * unit
-	reserved, guaranteed := s.floorRooms(t, (*roletree.Floors).Ceiling, counts)
+	wanted := t.wholeAmounts()
 	return cmp.Or(exceeding(reservedForOthers, wanted, reserved, reserved), exceeding(guaranteedToOthers, wanted, guaranteed, guaranteed))
 }

@@ -46,26 +46,6 @@ func (g *grant) end() time.Time {
 
 func byEnd(a, b *grant) int { return cmp.Or(a.end().Compare(b.end()), byAge(a.Claim, b.Claim)) }
 
-// A slot is one GPU of the inventory, as the scheduler sees it.
-type slot struct {
-	// holders are oldest first. load is the thousandths that they hold.
-	holders []*grant
-	load    int64
-	// outOfUse says why it won't come back by a task's ending.
-	outOfUse string
-	cooling  bool
-}
-
-// firm returns the oldest holder that cannot be evicted, or nil.
-func (at *slot) firm() *grant {
-	for _, holder := range at.holders {
-		if !holder.preemptible() {
-			return holder
-		}
-	}
-	return nil
-}
-
 // hold enters a grant whose GPUs the ledger has given it.
 func (s *Scheduler) hold(g *grant) {
 	g.who, g.account = g.submitter(), s.join(g.Claim)
@@ -80,10 +60,7 @@ func (s *Scheduler) hold(g *grant) {
 
 // drop undoes hold, and charges the grant's use so far.
 func (s *Scheduler) drop(g *grant) {
-	if !g.startedAt.IsZero() && s.now.After(g.chargedAt) {
-		s.past.charge(g.account, g.amounts.Dominant(s.tree.Total())*s.now.Sub(g.chargedAt).Seconds(), s.now)
-		g.chargedAt = s.now
-	}
+	s.charge(g)
 	delete(s.grants, g.Attempt)
 	if !g.amounts.IsZero() {
 		s.holders = remove(s.holders, g, byEnd)
@@ -115,45 +92,6 @@ func (s *Scheduler) unbook(g *grant) {
 		must(s.tree.Recover(here, g.who, g.amounts))
 	}
 	s.occupy(g, false)
-}
-
-// occupy puts a grant into the slots and the floors, or takes it out.
-func (s *Scheduler) occupy(g *grant, in bool) {
-	g.booked = in
-	scalars, share := g.amounts, cmp.Or(g.gpuShare(), unit)
-	if scalars[roletree.GPUs] = 0; !in {
-		scalars = scalars.Negated()
-	}
-	s.reserved.Use(g.who.Role, scalars)
-	if !g.preemptible() {
-		s.guaranteed.Use(g.who.Role, scalars)
-	}
-	olderFirst := func(a, b *grant) int { return byAge(a.Claim, b.Claim) }
-	for _, uuid := range g.uuids {
-		place, present := s.placeOf[uuid]
-		if !present {
-			continue
-		}
-		at := &s.slots[place]
-		s.useSlot(at, -unit)
-		if in {
-			at.holders, at.load = insert(at.holders, g, olderFirst), at.load+share
-		} else {
-			at.holders, at.load = remove(at.holders, g, olderFirst), at.load-share
-		}
-		s.useSlot(at, unit)
-	}
-}
-
-// useSlot counts a GPU whole against its oldest holder's floors, even if it is
-// shared, since the rest of it is of no use to a role that is owed a GPU.
-func (s *Scheduler) useSlot(at *slot, change int64) {
-	if len(at.holders) > 0 {
-		s.reserved.Use(at.holders[0].who.Role, amounts{roletree.GPUs: change})
-	}
-	if holder := at.firm(); holder != nil {
-		s.guaranteed.Use(holder.who.Role, amounts{roletree.GPUs: change})
-	}
 }
 
 // suppose lets think unbook grants to see what would fit, and then books them

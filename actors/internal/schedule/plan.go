@@ -1,6 +1,9 @@
 package schedule
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A plan is one walk of the queue in fair order. It changes nothing, and ends at
 // the first thing to do, or as soon as no kind of ticket could matter.
@@ -107,7 +110,7 @@ func (p *plan) walk(g *group, kinds []*kind) {
 	for i := 0; i < len(g.children)+len(g.lanes) && !p.done(); i++ {
 		if narrowed != len(p.kept) {
 			narrowed, kinds = len(p.kept), p.underLimit(g.account, kinds)
-			if !slices.ContainsFunc(kinds, func(k *kind) bool { return k.live && g.kinds[k] > 0 }) {
+			if !slices.ContainsFunc(kinds, func(k *kind) bool { return k.live && g.kinds[k] != nil }) {
 				return
 			}
 		}
@@ -197,22 +200,25 @@ func (p *plan) keepsMore(d demand) bool {
 	return first || !lacks.IsZero()
 }
 
-// opening returns how a ticket can start now, or nil. It uses what is kept for
-// another only if it will have ended in time, or failing that can be evicted.
 func (p *plan) opening(t *ticket) *opening {
 	if !p.fits(t, nil) {
 		return nil
 	}
-	ahead := p.binding(t)
-	if p.fits(t, ahead) {
+	return openingAmong(p.binding(t), t, p.now, p.fits)
+}
+
+// openingAmong returns how a ticket can start now, or nil. It uses what is kept for
+// another only if it will have ended in time, or failing that can be evicted.
+func openingAmong(ahead []*reservation, t *ticket, now time.Time, fits func(*ticket, []*reservation) bool) *opening {
+	if fits(t, ahead) {
 		return &opening{ticket: t, respects: ahead}
 	}
-	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.letsBy(t, p.now) })
-	if p.fits(t, ahead) {
+	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.letsBy(t, now) })
+	if fits(t, ahead) {
 		return &opening{ticket: t, respects: ahead, backfills: true}
 	}
 	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.lendsTo(t) })
-	if t.preemptible && p.fits(t, ahead) {
+	if t.preemptible && fits(t, ahead) {
 		return &opening{ticket: t, respects: ahead, passes: true, backfills: t.stay < forever}
 	}
 	return nil

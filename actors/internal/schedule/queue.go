@@ -17,6 +17,19 @@ type queue struct {
 	groups  map[*account]*group
 	kinds   map[need]*kind
 	tickets map[messages.AttemptID]*ticket
+	// kept counts towards the shares, beside what is held. Only a fleet has any.
+	kept sums
+}
+
+// sums has an amount for each account, which includes those below it.
+type sums map[*account]amounts
+
+func (s sums) add(a *account, change amounts) {
+	for ; a != nil; a = a.Parent() {
+		if s[a] = s[a].Plus(change); s[a].IsZero() {
+			delete(s, a)
+		}
+	}
 }
 
 // A group is the tickets at and below one account.
@@ -26,8 +39,9 @@ type group struct {
 	children []*group
 	size     int
 	wanted   amounts
-	// kinds counts its lanes of each kind, so that a walk can pass it by.
-	kinds map[*kind]int
+	// kinds has its lanes of each kind, so that a walk can pass it by.
+	kinds map[*kind]*stock
+	marks
 
 	// share, past and since order it among its siblings. step is what one of
 	// its tickets adds to share, on average.
@@ -45,6 +59,19 @@ type group struct {
 type lane struct {
 	kind    *kind
 	tickets []*ticket
+	// spent is the last of a fleet's sweeps to have found nothing to do for it.
+	spent int
+}
+
+// A stock is a group's lanes of one kind.
+type stock struct {
+	size int
+	// lanes are in turn. Only a user's stock lists them.
+	lanes []*lane
+	// No lane asks for less than these. If loose is set, all may ask for more.
+	least amounts
+	stay  time.Duration
+	loose bool
 }
 
 // A kind is every lane with the same need. If the most modest ticket that they
@@ -74,10 +101,10 @@ func (q *queue) add(t *ticket) {
 		l = &lane{kind: q.addLane(t)}
 		user.laneOf[t.demand] = l
 	} else {
-		user.lanes = remove(user.lanes, l, byFirst)
+		user.unlist(l)
 	}
 	l.tickets = insert(l.tickets, t, byTurn)
-	user.lanes = insert(user.lanes, l, byFirst)
+	user.list(l)
 	q.count(t.account, 1, t.amounts)
 }
 
@@ -86,14 +113,49 @@ func (q *queue) remove(t *ticket) {
 	user := q.groups[t.account]
 	user.tickets = remove(user.tickets, t, byTurn)
 	l := user.laneOf[t.demand]
-	user.lanes = remove(user.lanes, l, byFirst)
+	user.unlist(l)
 	if l.tickets = remove(l.tickets, t, byTurn); len(l.tickets) > 0 {
-		user.lanes = insert(user.lanes, l, byFirst)
+		user.list(l)
 	} else {
 		delete(user.laneOf, t.demand)
 		q.removeLane(t, l.kind)
 	}
 	q.count(t.account, -1, t.amounts.Negated())
+}
+
+func (g *group) list(l *lane) {
+	of := g.kinds[l.kind]
+	g.lanes, of.lanes = insert(g.lanes, l, byFirst), insert(of.lanes, l, byFirst)
+}
+
+func (g *group) unlist(l *lane) {
+	of := g.kinds[l.kind]
+	g.lanes, of.lanes = remove(g.lanes, l, byFirst), remove(of.lanes, l, byFirst)
+}
+
+// overtakenBy lists the tickets that are first in each of t's roles, other than t.
+func (q *queue) overtakenBy(t *ticket) (firsts []*ticket) {
+	for a := t.account.Parent(); a.Parent() != nil; a = a.Parent() {
+		g := q.groups[a]
+		for len(g.children) > 0 {
+			g = g.children[0]
+		}
+		if first := g.tickets[0]; first != t && !slices.Contains(firsts, first) {
+			firsts = append(firsts, first)
+		}
+	}
+	return firsts
+}
+
+// rerate must follow a change in the weights, or in the tree's total.
+func (q *queue) rerate() {
+	for _, g := range q.groups {
+		q.rate(g)
+		q.measure(g)
+	}
+	for _, g := range q.groups {
+		slices.SortFunc(g.children, byFairness)
+	}
 }
 
 // reorder must follow any change in what an account holds, or in its past use.
@@ -109,15 +171,19 @@ func (q *queue) reorder(changed *account) {
 }
 
 func (q *queue) rate(g *group) {
-	g.share = g.account.Held().Dominant(q.tree.Total()) / g.account.Quota().Weight
+	g.share = g.account.Held().Plus(q.kept[g.account]).Dominant(q.tree.Total()) / g.account.Quota().Weight
 	g.past = q.past.of(g.account)
+}
+
+func (q *queue) measure(g *group) {
+	g.step = g.wanted.Dominant(q.tree.Total()) / float64(g.size) / g.account.Quota().Weight
 }
 
 // group makes the account's group and its ancestors' as needed.
 func (q *queue) group(a *account, since time.Time) *group {
 	g := q.groups[a]
 	if g == nil {
-		g = &group{account: a, since: since, kinds: map[*kind]int{}, laneOf: map[demand]*lane{}}
+		g = &group{account: a, since: since, kinds: map[*kind]*stock{}, laneOf: map[demand]*lane{}}
 		q.groups[a] = g
 		q.rate(g)
 		if a.Parent() != nil {
@@ -134,7 +200,7 @@ func (q *queue) count(a *account, tickets int, wanted amounts) {
 		g := q.groups[a]
 		g.size, g.wanted = g.size+tickets, g.wanted.Plus(wanted)
 		if g.size > 0 {
-			g.step = g.wanted.Dominant(q.tree.Total()) / float64(g.size) / a.Quota().Weight
+			q.measure(g)
 			continue
 		}
 		delete(q.groups, a)
@@ -154,7 +220,12 @@ func (q *queue) addLane(t *ticket) *kind {
 	k.mem = insert(k.mem, t.amounts[roletree.Mem], cmp.Compare)
 	k.stays = insert(k.stays, t.stay, cmp.Compare)
 	for a := t.account; a != nil; a = a.Parent() {
-		q.groups[a].kinds[k]++
+		kinds := q.groups[a].kinds
+		if kinds[k] == nil {
+			kinds[k] = &stock{least: t.amounts, stay: t.stay}
+		}
+		of := kinds[k]
+		of.size, of.least, of.stay = of.size+1, of.least.Min(t.amounts), min(of.stay, t.stay)
 	}
 	return k
 }
@@ -167,8 +238,26 @@ func (q *queue) removeLane(t *ticket, k *kind) {
 	}
 	for a := t.account; a != nil; a = a.Parent() {
 		kinds := q.groups[a].kinds
-		if kinds[k]--; kinds[k] == 0 {
+		of := kinds[k]
+		if of.size, of.loose = of.size-1, true; of.size == 0 {
 			delete(kinds, k)
+		}
+	}
+}
+
+// tighten raises a stock's bounds to those of its lanes, or of its children's stocks.
+func (g *group) tighten(k *kind) {
+	of := g.kinds[k]
+	if !of.loose {
+		return
+	}
+	of.least, of.stay, of.loose = unlimited, forever, false
+	for _, l := range of.lanes {
+		of.least, of.stay = of.least.Min(l.tickets[0].amounts), min(of.stay, l.tickets[0].stay)
+	}
+	for _, child := range g.children {
+		if part := child.kinds[k]; part != nil {
+			of.least, of.stay, of.loose = of.least.Min(part.least), min(of.stay, part.stay), of.loose || part.loose
 		}
 	}
 }
@@ -192,5 +281,10 @@ func insert[T any](sorted []T, value T, order func(a, b T) int) []T {
 
 func remove[T any](sorted []T, value T, order func(a, b T) int) []T {
 	at, _ := slices.BinarySearchFunc(sorted, value, order)
+	if at < len(sorted)/2 { // A long queue is served from its front.
+		copy(sorted[1:], sorted[:at])
+		clear(sorted[:1])
+		return sorted[1:]
+	}
 	return slices.Delete(sorted, at, at+1)
 }

@@ -1,11 +1,15 @@
 package schedule
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/actors/internal/policy"
+	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
 )
 
 // A Report is what a node tells its fleet. It never changes once made.
@@ -61,4 +65,59 @@ func WithoutGuarantees(rules policy.Policy) policy.Policy {
 		rules.Roles[name] = role
 	}
 	return rules
+}
+
+func (r Report) check() error {
+	size := sized(r.Capacity, 0, r.Reserved)
+	if !size.Total.Negated().Max(amounts{}).IsZero() {
+		return fmt.Errorf("a node cannot have %+v", r.Capacity)
+	}
+	for role, reserved := range size.Reserved {
+		if err := messages.CheckRole(role); err != nil {
+			return err
+		} else if !reserved.Negated().Max(amounts{}).IsZero() {
+			return fmt.Errorf("a node cannot reserve %v", r.Reserved[role])
+		}
+	}
+	for _, h := range r.Held {
+		if err := h.check(); err != nil {
+			return err
+		}
+	}
+	for _, claim := range r.Waiting {
+		if err := claim.check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// check guards the accounts against a claim that has come from another machine.
+func (c Claim) check() error {
+	if scalars := c.scalars(); min(scalars[roletree.CPUs], scalars[roletree.Mem], c.gpuShare()) < 0 {
+		return fmt.Errorf("%s cannot ask for less than nothing", c.Attempt)
+	}
+	return messages.CheckRole(c.role())
+}
+
+// floors are the node's reservations, with none in use.
+func (r Report) floors() *roletree.Floors {
+	reserved := map[string]amounts{}
+	for role, resources := range r.Reserved {
+		for end := len(role); end > 0; end = strings.LastIndexByte(role[:end], '/') {
+			reserved[role[:end]] = reserved[role[:end]].Plus(fromPolicy(resources, amounts{}))
+		}
+	}
+	return roletree.NewFloors(reserved)
+}
+
+func sameHardware(a, b Report) bool {
+	return a.Capacity == b.Capacity && a.Broken == b.Broken && maps.EqualFunc(a.Reserved, b.Reserved, maps.Equal) &&
+		slices.EqualFunc(a.GPUs, b.GPUs, func(x, y gpu.GPU) bool {
+			return x.UUID == y.UUID && x.Index == y.Index && x.Model == y.Model && x.MemoryBytes == y.MemoryBytes && x.MIGProfile == y.MIGProfile
+		})
+}
+
+func sameHealth(a, b Report) bool {
+	return a.Drained == b.Drained && maps.Equal(a.OutOfUse, b.OutOfUse) && slices.Equal(a.Cooling, b.Cooling) && slices.Equal(a.Images, b.Images)
 }

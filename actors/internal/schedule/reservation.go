@@ -71,14 +71,15 @@ func (s *Scheduler) reserve(t *ticket, ahead []*reservation, limiting *account, 
 				s.unbook(g)
 			}
 		}
-		evictable := s.evictable(r)
+		room := s.unreserved(t)
+		candidates := evictable(s, r, s.holders, owner(t, room), room)
 		if r.imminent = s.fits(t, ahead); !r.imminent && mayEvict {
-			r.victims = s.fewest(r, evictable)
+			r.victims = fewest(s, r, candidates)
 			r.imminent = len(r.victims) > 0
 		}
 		// Once it is imminent, what it leaves spare must not cost another eviction.
 		if !r.imminent {
-			for _, g := range evictable {
+			for _, g := range candidates {
 				s.unbook(g)
 			}
 		}
@@ -108,7 +109,6 @@ func (s *Scheduler) leavesIdle(r *reservation, found obstacle) bool {
 	return found.available > 0 && reserved.Min(guaranteed)[roletree.GPUs] >= unit
 }
 
-// foresee ends the grants at their time limits, in order, until the ticket fits.
 func (s *Scheduler) foresee(r *reservation) {
 	ready := func() bool {
 		if r.limiting != nil {
@@ -116,15 +116,23 @@ func (s *Scheduler) foresee(r *reservation) {
 		}
 		return s.fits(r.ticket, nil)
 	}
-	spare := func() amounts {
+	r.foresee(s, s.holders, s.now, ready, func() amounts {
 		reserved, guaranteed := s.floorRooms(r.ticket, (*roletree.Floors).Room, takable)
-		left := s.free().Min(reserved).Min(guaranteed).Minus(r.amounts)
+		return s.free().Min(reserved).Min(guaranteed)
+	})
+}
+
+// foresee ends the holders at their time limits, in order, until the ticket is ready.
+// room gives what it could have at that point.
+func (r *reservation) foresee(s trial, holders []*grant, now time.Time, ready func() bool, room func() amounts) {
+	spare := func() amounts {
+		left := room().Minus(r.amounts)
 		left[roletree.GPUs] = roletree.Unlimited
 		return left
 	}
 	r.spare = spare()
-	start := s.now
-	for rest := s.holders; !ready(); rest = rest[1:] {
+	start := now
+	for rest := holders; !ready(); rest = rest[1:] {
 		if len(rest) == 0 || !rest[0].timed() {
 			return
 		}
@@ -155,13 +163,10 @@ func (s *Scheduler) pin(reservations []*reservation) {
 // overtake notes that t starts out of turn within its roles. Backfill raises a
 // role's share, so enough of it would keep the role's first ticket from the head for ever.
 func (s *Scheduler) overtake(t *ticket) {
-	var counted *ticket
-	for a := t.account.Parent(); a.Parent() != nil; a = a.Parent() {
-		first := s.queue.groups[a].first(1)[0]
-		if first == t || first == counted || !first.overlaps(t.need) || s.awaitsRepair(first.need) {
+	for _, first := range s.queue.overtakenBy(t) {
+		if !first.overlaps(t.need) || s.awaitsRepair(first.need) {
 			continue
 		}
-		counted = first
 		if first.overtaken++; first.overtaken >= patience && !slices.Contains(s.pinned, first) {
 			s.pinned = append(s.pinned, first)
 		}

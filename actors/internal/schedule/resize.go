@@ -109,12 +109,17 @@ func (s *Scheduler) CheckRetime(claim Claim, now time.Time) error {
 			continue
 		}
 		if due, delayed := startWith(r, g.Spec), startWith(r, claim.Spec); !due.IsZero() && (delayed.IsZero() || delayed.After(due)) {
-			most := g.timeLimit() + due.Sub(g.end())
-			return fmt.Errorf("the task started ahead of task %s because it would end in time, and that limit would delay it; give at most %s",
-				r.Attempt.Task, most.Truncate(time.Second))
+			return g.wouldDelay(r, due)
 		}
 	}
 	return nil
+}
+
+// wouldDelay refuses a time limit that ends after due.
+func (g *grant) wouldDelay(r *reservation, due time.Time) error {
+	most := g.timeLimit() + due.Sub(g.end())
+	return fmt.Errorf("the task started ahead of task %s because it would end in time, and that limit would delay it; give at most %s",
+		r.Attempt.Task, most.Truncate(time.Second))
 }
 
 // respecify changes a holder's time limit, and keeps the holders in order.

@@ -1,8 +1,8 @@
 package schedule
 
 import (
-	"cmp"
-	"slices"
+	"iter"
+	"maps"
 	"time"
 
 	"github.com/berth/berth/actors/internal/policy"
@@ -18,23 +18,31 @@ func (s *Scheduler) SetPolicy(rules policy.Policy, now time.Time) []Decision {
 }
 
 // Roles lists the role tree, each role before its sub-roles, without members or times.
-func (s *Scheduler) Roles() []*berthv1.Role {
-	running := map[*account]int32{}
-	for _, g := range s.grants {
+func (s *Scheduler) Roles() []*berthv1.Role { return s.roles(maps.Values(s.grants), nil) }
+
+// roles counts as queued those that wait outside the queue too.
+func (b *books) roles(grants iter.Seq[*grant], outside []*account) []*berthv1.Role {
+	running, queued := map[*account]int32{}, map[*account]int32{}
+	for _, a := range outside {
+		for ; a != nil; a = a.Parent() {
+			queued[a]++
+		}
+	}
+	for g := range grants {
 		for a := g.account; a != nil; a = a.Parent() {
 			running[a]++
 		}
 	}
 	var roles []*berthv1.Role
-	for _, a := range s.tree.Roles() {
+	for _, a := range b.tree.Roles() {
 		quota := a.Quota()
 		role := &berthv1.Role{
-			Name: a.Name(), Weight: quota.Weight, Share: a.Held().Dominant(s.tree.Total()), Running: running[a],
+			Name: a.Name(), Weight: quota.Weight, Share: a.Held().Dominant(b.tree.Total()), Running: running[a], Queued: queued[a],
 			Allocated: byName(a.Allocated(), -1), Offered: byName(a.Offered(), -1), Reserved: byName(a.Reserved(), 0),
 			Guarantee: byName(quota.Guarantee, 0), Limit: byName(quota.Limit, roletree.Unlimited),
 		}
-		if g := s.queue.groups[a]; g != nil {
-			role.Queued = int32(g.size)
+		if g := b.queue.groups[a]; g != nil {
+			role.Queued += int32(g.size)
 		}
 		roles = append(roles, role)
 	}
@@ -62,45 +70,24 @@ func fromPolicy(given policy.Resources, absent amounts) amounts {
 	return absent
 }
 
+// sized is a node as the role tree sees it.
+func sized(capacity Scalars, gpus int, reserved map[string]policy.Resources) roletree.Node {
+	node := roletree.Node{Total: capacity.amounts(), Reserved: map[string]amounts{}}
+	node.Total[roletree.GPUs] = int64(gpus) * unit
+	for name, resources := range reserved {
+		node.Reserved[name] = fromPolicy(resources, amounts{})
+	}
+	return node
+}
+
 // configure gives the tree the policy and the node's size, and starts the floors afresh.
 func (s *Scheduler) configure() {
-	quotas := map[string]roletree.Quota{}
-	for name, role := range s.rules.Roles {
-		quotas[name] = roletree.Quota{
-			Weight: cmp.Or(role.Weight, 1), Guarantee: fromPolicy(role.Guarantee, amounts{}), Limit: fromPolicy(role.Limit, unlimited),
-		}
+	s.setQuotas()
+	must(s.tree.UpdateNode(here, sized(s.capacity, len(s.view.Inventory.GPUs), s.rules.Reserved)))
+	s.guaranteed = s.newFloors()
+	reserved := map[string]amounts{}
+	for _, role := range s.floored {
+		reserved[role.Name()] = role.Reserved()
 	}
-	node := roletree.Node{Total: s.capacity.amounts(), Reserved: map[string]amounts{}}
-	node.Total[roletree.GPUs] = int64(len(s.view.Inventory.GPUs)) * unit
-	for name, reserved := range s.rules.Reserved {
-		node.Reserved[name] = fromPolicy(reserved, amounts{})
-	}
-	must(s.tree.Configure(quotas))
-	must(s.tree.UpdateNode(here, node))
-
-	reserved, guaranteed := map[string]amounts{}, map[string]amounts{}
-	s.floored = nil
-	for _, role := range slices.Backward(s.tree.Roles()) {
-		if !floor(role).IsZero() {
-			reserved[role.Name()], guaranteed[role.Name()] = role.Reserved(), floor(role)
-			s.floored = append(s.floored, role)
-		}
-	}
-	s.reserved, s.guaranteed = roletree.NewFloors(reserved), roletree.NewFloors(guaranteed)
-}
-
-// join returns the claim's account, which lasts until each join has had its leave.
-func (s *Scheduler) join(claim Claim) *account {
-	a, err := s.tree.AddSubmitter(claim.submitter(), nil)
-	must(err)
-	s.claims[claim.submitter()]++
-	return a
-}
-
-func (s *Scheduler) leave(claim Claim) {
-	who := claim.submitter()
-	if s.claims[who]--; s.claims[who] == 0 {
-		delete(s.claims, who)
-		s.tree.RemoveSubmitter(who)
-	}
+	s.reserved = roletree.NewFloors(reserved)
 }

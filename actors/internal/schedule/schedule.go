@@ -22,34 +22,18 @@ const releasedMemory = 4096
 // A Scheduler is the node's queue and grants. Each call that returns decisions
 // leaves nothing in the queue that could be granted.
 type Scheduler struct {
+	books
+	board
 	capacity Scalars
-	rules    policy.Policy
-	view     View
-	// now is the time given to the latest call.
-	now time.Time
-
-	tree *roletree.Tree
-	// claims counts each submitter's tickets and grants.
-	claims map[roletree.Submitter]int
-	past   pastUse
-	// Reservations bind every task, and guarantees those that cannot be evicted.
-	reserved, guaranteed *roletree.Floors
-	// floored are the roles with either, each before its parent.
-	floored []*account
 
 	ledger *ledger.Ledger
-	// slots follows the inventory, and placeOf finds a UUID in both.
-	slots   []slot
-	placeOf map[string]int
 	// cooling holds the GPUs that were still in use when given back, and when that was.
 	cooling map[string]time.Time
 	grants  map[messages.AttemptID]*grant
 	// holders are the grants that hold anything, by when they end.
-	holders   []*grant
-	supposing bool
-	released  []messages.AttemptID
+	holders  []*grant
+	released []messages.AttemptID
 
-	queue *queue
 	// pinned tickets come first, in this order, whatever the shares.
 	pinned  []*ticket
 	outlook *outlook
@@ -76,12 +60,11 @@ type Holding struct {
 
 func newScheduler(capacity Scalars, rules policy.Policy, view View, past pastUse, now time.Time) *Scheduler {
 	s := &Scheduler{
-		capacity: capacity, rules: rules, view: view, now: now, past: past,
-		tree: roletree.New(), claims: map[roletree.Submitter]int{},
+		books: newBooks(rules, past), board: board{view: view}, capacity: capacity,
 		ledger: ledger.New(), cooling: map[string]time.Time{}, grants: map[messages.AttemptID]*grant{},
 	}
 	must(s.tree.AddNode(here, roletree.Node{}, nil))
-	s.queue = newQueue(s.tree, past)
+	s.now = now
 	s.rebuild()
 	return s
 }
@@ -267,10 +250,7 @@ func (s *Scheduler) Observe(view View, now time.Time) []Decision {
 // the tickets that could no longer ever fit the machine.
 func (s *Scheduler) rebuild() []Decision {
 	s.configure()
-	s.slots, s.placeOf = make([]slot, len(s.view.Inventory.GPUs)), map[string]int{}
-	for place, g := range s.view.Inventory.GPUs {
-		s.placeOf[g.UUID] = place
-	}
+	s.layOut()
 	for _, g := range s.holders {
 		s.occupy(g, true)
 	}

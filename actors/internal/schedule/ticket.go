@@ -45,6 +45,8 @@ type need struct {
 	count                         int
 	share                         int64
 	withGPUs, preemptible, nested bool
+	// In a fleet's queue, scope stands in for eligible, which differs from node to node.
+	scope *scope
 }
 
 // A gpuSet has a byte for each GPU of the inventory. It is a string so that it can be in a key.
@@ -70,41 +72,87 @@ func byTurn(a, b *ticket) int {
 	return byAge(a.Claim, b.Claim)
 }
 
-// newTicket fails if the claim could never fit the machine.
-func (s *Scheduler) newTicket(claim Claim) (*ticket, error) {
-	t := &ticket{Claim: claim, demand: demand{
+// wholeAmounts counts a share as the whole GPU, as the floors do.
+func (d *demand) wholeAmounts() amounts {
+	whole := d.amounts
+	whole[roletree.GPUs] = int64(d.count) * unit
+	return whole
+}
+
+// A match is how a request for GPUs reads against one inventory.
+type match struct {
+	eligible gpuSet
+	places   []int
+	count    int
+}
+
+// aim makes the ticket one for the node of which the match was made.
+func (t *ticket) aim(at *match) {
+	t.eligible, t.places, t.count = at.eligible, at.places, at.count
+	if at.count > 0 {
+		t.amounts[roletree.GPUs] = cmp.Or(t.share, int64(at.count)*unit)
+	}
+}
+
+// blankTicket has yet to be aimed at any GPUs.
+func blankTicket(claim Claim) ticket {
+	return ticket{Claim: claim, demand: demand{
 		need: need{
 			withGPUs: claim.wantsGPUs(), share: claim.gpuShare(),
 			preemptible: claim.Spec.GetPreemptible(), nested: claim.Spec.GetParent() != "",
 		},
 		amounts: claim.scalars(), stay: claim.longestStay(),
 	}}
-	total := s.tree.Total()
-	if resource, exceeds := t.amounts.Exceeds(total); exceeds {
-		return nil, fmt.Errorf("%s on this node in all; ask for less", shortage(resource, t.amounts[resource], total[resource]))
+}
+
+// newTicket fails if the claim could never fit the machine.
+func (s *Scheduler) newTicket(claim Claim) (*ticket, error) {
+	if err := checkScalars(claim, s.tree.Total()); err != nil {
+		return nil, err
 	}
-	inventory := s.view.Inventory
-	if !t.withGPUs || inventory.Broken != "" && len(inventory.GPUs) == 0 {
-		return t, nil // Until the driver answers, nobody knows what could fit.
+	found, err := s.match(claim)
+	if err != nil {
+		return nil, err
+	}
+	t := blankTicket(claim)
+	t.aim(found)
+	return &t, nil
+}
+
+func checkScalars(claim Claim, total amounts) error {
+	wanted := claim.scalars()
+	if resource, exceeds := wanted.Exceeds(total); exceeds {
+		return fmt.Errorf("%s on this node in all; ask for less", shortage(resource, wanted[resource], total[resource]))
+	}
+	return nil
+}
+
+// match fails if the node could never give the claim its GPUs.
+func (b *board) match(claim Claim) (*match, error) {
+	inventory := b.view.Inventory
+	if !claim.wantsGPUs() || inventory.Broken != "" && len(inventory.GPUs) == 0 {
+		return &match{}, nil // Until the driver answers, nobody knows what could fit.
 	}
 	eligible, count, err := choose(claim.Spec.GetGpus(), inventory)
 	if err != nil {
 		return nil, err
 	}
-	set := make([]byte, len(inventory.GPUs))
-	t.places = make([]int, len(eligible))
+	set, places := make([]byte, len(inventory.GPUs)), make([]int, len(eligible))
 	for i, g := range eligible {
-		t.places[i] = s.placeOf[g.UUID]
-		set[t.places[i]] = 1
+		places[i] = b.placeOf[g.UUID]
+		set[places[i]] = 1
 	}
-	t.eligible, t.count = gpuSet(set), count
-	t.amounts[roletree.GPUs] = cmp.Or(t.share, int64(count)*unit)
-	return t, nil
+	return &match{gpuSet(set), places, count}, nil
+}
+
+// leastCount is how many GPUs a request needs, unless it is for all.
+func leastCount(want *berthv1.GpuRequest) int {
+	return max(int(want.GetCount()), len(want.GetDevices()), 1)
 }
 
 // choose returns the GPUs that would do, and how many of them are needed.
 func choose(want *berthv1.GpuRequest, inventory gpu.Inventory) (eligible []gpu.GPU, count int, err error) {
-	count = max(int(want.GetCount()), len(want.GetDevices()), 1)
+	count = leastCount(want)
 	if len(inventory.GPUs) == 0 {
 		return nil, 0, fmt.Errorf("%w: %s", ledger.ShortageError{Requested: count}, cmp.Or(inventory.Absent, "this node has no GPUs"))
 	}
