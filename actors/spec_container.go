@@ -50,7 +50,7 @@ func checkContainer(spec *berthv1.TaskSpec) error {
 	case shm < 0 || shm > maxMemoryBytes:
 		return fmt.Errorf("--shm-size of %d bytes is out of range; give a size such as 8g", shm)
 	}
-	return cmp.Or(checkMounts(spec.GetMounts()), checkPorts(spec), checkAccounts(spec), checkUlimits(spec.GetUlimits()),
+	return cmp.Or(checkMounts(spec), checkPorts(spec), checkAccounts(spec), checkUlimits(spec.GetUlimits()),
 		checkCapabilities(spec.GetCapAdd()), checkDevices(spec.GetDevices()), checkLabels(spec.GetLabels()),
 		checkHealth(spec.GetHealthCheck()), checkDuration("--stop-timeout", spec.GetStopTimeout(), 0, maxStopTimeout))
 }
@@ -62,9 +62,13 @@ func checkCount(what string, count, limit int) error {
 	return nil
 }
 
-func checkMounts(mounts []*berthv1.Mount) error {
+func checkMounts(spec *berthv1.TaskSpec) error {
 	targets := map[string]bool{}
-	for _, mount := range mounts {
+	for _, given := range spec.GetMounts() {
+		mount, err := plainMount(spec, given)
+		if err != nil {
+			return err
+		}
 		target := path.Clean(mount.GetTarget())
 		switch {
 		case !path.IsAbs(target) || target == "/" || hasNUL(target):
@@ -77,7 +81,7 @@ func checkMounts(mounts []*berthv1.Mount) error {
 			return err
 		}
 	}
-	return checkCount("mounts", len(mounts), maxMounts)
+	return checkCount("mounts", len(spec.GetMounts()), maxMounts)
 }
 
 func checkMountSource(mount *berthv1.Mount) error {

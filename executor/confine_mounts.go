@@ -72,6 +72,9 @@ func (r *Runtime) source(launch *messages.Launch, index int) (pin.Source, error)
 	if isBind(m) {
 		return bindSource(m), nil
 	}
+	if sandbox, is := r.sandboxOf(launch, m); is {
+		return pin.Source{Base: sandbox, Path: m.GetSource(), Make: true}, nil
+	}
 	volume := pin.Source{Base: r.workPath("volumes", strconv.Itoa(int(launch.Owner.UID))), Path: m.GetSource(), Make: true}
 	if volume.Path == "" {
 		volume.Base, volume.Path = r.attemptPath(launch.Attempt, "volumes"), strconv.Itoa(index)

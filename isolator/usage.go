@@ -9,16 +9,21 @@ import (
 
 // Usage is what an attempt has used, with all that is nested in it.
 type Usage struct {
-	CPU time.Duration
+	// SystemCPU is the part of CPU that was spent in the kernel.
+	CPU, SystemCPU time.Duration
 	// MemoryBytes leaves out the file cache that the kernel can take back at once, as `docker stats` does.
 	MemoryBytes uint64
 }
 
-// Usage reads a top-level attempt's cgroup. It fails until the container has started.
+// Usage reads an attempt's cgroup. It fails until the container has started.
 func (i *Isolator) Usage(attempt messages.AttemptID) (Usage, error) {
-	cpu, memory, err := i.tree.Usage(attempt.String())
+	var used Usage
+	name, err := i.locate(attempt)
+	if err == nil {
+		used.CPU, used.SystemCPU, used.MemoryBytes, err = i.tree.Usage(name)
+	}
 	if err != nil {
 		return Usage{}, fmt.Errorf("reading what attempt %s has used: %w", attempt, err)
 	}
-	return Usage{CPU: cpu, MemoryBytes: memory}, nil
+	return used, nil
 }

@@ -23,6 +23,13 @@ const (
 	NodeUnreachable = "unreachable"
 )
 
+// The values of Task.Health.
+const (
+	HealthStarting  = "starting"
+	HealthHealthy   = "healthy"
+	HealthUnhealthy = "unhealthy"
+)
+
 // The values of Task.Breach.
 const (
 	BreachMemory = "memory"

@@ -114,6 +114,7 @@ func (p Plan) config(instance string) *container.Config {
 	labels[instanceLabel], labels[attemptLabel] = instance, p.Attempt.String()
 	return &container.Config{
 		Image:        p.ImageID,
+		Hostname:     p.Spec.GetHostname(),
 		Entrypoint:   p.entrypoint(),
 		Cmd:          p.Spec.GetCommand(),
 		Env:          p.env(),
@@ -137,6 +138,9 @@ func (p Plan) env() []string {
 	values := map[string]string{}
 	maps.Copy(values, p.Spec.GetEnv())
 	values["BERTH_SANDBOX"] = SandboxPath(p.Launch)
+	if p.Spec.GetMesos() != nil {
+		values["MESOS_CONTAINER_NAME"] = containerName(p.Attempt)
+	}
 	if p.TraceParent != "" {
 		values["TRACEPARENT"] = p.TraceParent
 	}
@@ -157,6 +161,7 @@ func (p Plan) hostConfig() *container.HostConfig {
 		IpcMode:         container.IpcMode(cmp.Or(p.Spec.GetIpc(), "private")),
 		ShmSize:         cmp.Or(p.Spec.GetShmBytes(), defaultShmSize),
 		NetworkMode:     p.network(),
+		PidMode:         p.processes(),
 		PortBindings:    p.portBindings(),
 		PublishAllPorts: p.Spec.GetPublishAll(),
 		GroupAdd:        p.Spec.GetGroupAdd(),

@@ -28,7 +28,7 @@ func (p Plan) entrypoint() []string {
 // Each probe takes three of the few events that the engine remembers.
 func (p Plan) healthCheck() *container.HealthConfig {
 	check := p.Spec.GetHealthCheck()
-	if check == nil {
+	if check == nil || check.GetUrl() != "" {
 		return &container.HealthConfig{Test: []string{"NONE"}}
 	}
 	config := &container.HealthConfig{
@@ -56,6 +56,14 @@ func (p Plan) network() container.NetworkMode {
 		return container.NetworkMode("container:" + p.ParentDockerID)
 	}
 	return container.NetworkMode(p.Spec.GetNetwork())
+}
+
+// processes lets a debug session see its parent's.
+func (p Plan) processes() container.PidMode {
+	if p.Spec.GetMesos().GetSession() {
+		return container.PidMode("container:" + p.ParentDockerID)
+	}
+	return ""
 }
 
 // ulimits lifts the limit on locked memory, which NCCL and RDMA need, unless

@@ -10,8 +10,12 @@ import (
 	"time"
 )
 
-// Usage returns the processor time and the working set of a cgroup and its descendants.
-func (t *Tree) Usage(name string) (cpu time.Duration, memoryBytes uint64, err error) {
+// tick is the unit of cpuacct.stat.
+const tick = 10 * time.Millisecond
+
+// Usage returns the processor time, the kernel's part of it, and the working set
+// of a cgroup and its descendants.
+func (t *Tree) Usage(name string) (cpu, system time.Duration, memoryBytes uint64, err error) {
 	path := t.manager.path(name)
 	read := func(hierarchy, file, key string) uint64 {
 		value, failure := readCounter(filepath.Join(mountPoint, hierarchy, path, file), key)
@@ -21,12 +25,14 @@ func (t *Tree) Usage(name string) (cpu time.Duration, memoryBytes uint64, err er
 	var charged, reclaimable uint64
 	if t.Unified() {
 		cpu = time.Duration(read("", "cpu.stat", "usage_usec")) * time.Microsecond
+		system = time.Duration(read("", "cpu.stat", "system_usec")) * time.Microsecond
 		charged, reclaimable = read("", "memory.current", ""), read("", "memory.stat", "inactive_file")
 	} else {
 		cpu = time.Duration(read("cpuacct", "cpuacct.usage", ""))
+		system = time.Duration(read("cpuacct", "cpuacct.stat", "system")) * tick
 		charged, reclaimable = read("memory", "memory.usage_in_bytes", ""), read("memory", "memory.stat", "total_inactive_file")
 	}
-	return cpu, charged - min(reclaimable, charged), err
+	return cpu, min(system, cpu), charged - min(reclaimable, charged), err
 }
 
 // readCounter reads the number after key, or with no key the file's only number.
