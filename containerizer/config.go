@@ -3,6 +3,8 @@ package containerizer
 import (
 	"log/slog"
 	"time"
+
+	"github.com/berth/berth/messages/mesos"
 )
 
 // Config holds the daemon's settings. Start from DefaultConfig.
@@ -63,6 +65,11 @@ type Config struct {
 	NodeName, Advertise, TLSDir string
 	// SharedPaths are the folders that are the same on every node.
 	SharedPaths []string
+
+	// Flags are the settings by their flags' names, as Mesos's GET_FLAGS shows them to admins.
+	Flags map[string]string
+	// RunFlags reads the Docker parameters of a launch through Mesos's API. Nil refuses them.
+	RunFlags mesos.RunFlags
 
 	// Version is what the daemon tells its clients.
 	Version string

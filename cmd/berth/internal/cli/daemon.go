@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/daemonflags"
+	"github.com/berth/berth/cmd/berth/internal/runflags"
 	"github.com/berth/berth/containerizer"
 )
 
@@ -56,7 +57,7 @@ func (a *app) withConfig(cmd *cobra.Command, body func(context.Context, containe
 		if err != nil {
 			return err
 		}
-		config.Version = a.version
+		config.Version, config.Flags, config.RunFlags = a.version, flags.Values(), runflags.Parse
 
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()

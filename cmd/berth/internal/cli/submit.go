@@ -15,8 +15,11 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/mesos"
 	"github.com/berth/berth/messages/typed"
 )
+
+const onlySyntax = "there is no daemon to ask, so only the file's syntax was checked"
 
 func (a *app) submitCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -24,13 +27,23 @@ func (a *app) submitCommand() *cobra.Command {
 		Short: "Submit the tasks of a job file, and print their ids",
 		Long: `Submit the tasks of a job file, and print their ids. The file is YAML or JSON, or
 - for stdin. A task's keys are image, command, and the flags of "berth run".
-If any task has a mistake, none is submitted.`,
+If any task has a mistake, none is submitted.
+
+The file can also be a Mesos TaskInfo or TaskGroupInfo in JSON. For a group, the
+first id is that of the parent in which its tasks are nested.`,
 		Example: `  printf 'image: busybox\ngpus: 2\ncommand: [nvidia-smi]\n' | berth submit -`,
 		Args:    cobra.MatchAll(atLeastOne("a job file"), cobra.MaximumNArgs(1)),
 	}
 	dryRun := cmd.Flags().Bool("dry-run", false, "check the tasks and print them as understood, in JSON")
 	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-		tasks, err := a.readJobFile(args[0])
+		name, text, err := a.readJobFile(args[0])
+		if err != nil {
+			return err
+		}
+		if mesos.IsTask([]byte(text)) {
+			return a.submitMesos(ctx, daemon, name, text, *dryRun)
+		}
+		tasks, err := jobfile.Parse(name, text, a.lookupEnv)
 		if err != nil {
 			return err
 		}
@@ -42,7 +55,7 @@ If any task has a mistake, none is submitted.`,
 		specs, err := checkTasks(ctx, daemon, tasks)
 		switch {
 		case *dryRun && errors.Is(err, client.ErrNoDaemon):
-			a.status.Notice("there is no daemon to ask, so only the file's syntax was checked")
+			a.status.Notice(onlySyntax)
 		case err != nil:
 			return err
 		case !*dryRun:
@@ -53,21 +66,14 @@ If any task has a mistake, none is submitted.`,
 	return cmd
 }
 
-func (a *app) readJobFile(path string) ([]jobfile.Task, error) {
-	var (
-		text string
-		err  error
-	)
+func (a *app) readJobFile(path string) (name, text string, err error) {
 	if path == "-" {
 		path = "stdin"
 		text, err = typed.Read(path, a.stdin, jobfile.MaxBytes)
 	} else if text, err = typed.ReadFile(path, jobfile.MaxBytes); err == nil {
 		err = os.Chdir(filepath.Dir(path)) // Its paths start from its own folder.
 	}
-	if err != nil {
-		return nil, err
-	}
-	return jobfile.Parse(path, text, a.lookupEnv)
+	return path, text, err
 }
 
 // checkTasks has the daemon check each task, and returns them with the defaults

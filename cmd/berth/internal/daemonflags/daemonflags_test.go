@@ -3,6 +3,7 @@ package daemonflags_test
 import (
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -55,7 +56,7 @@ func TestEverySettingHasAFlag(t *testing.T) {
 	got, defaults := reflect.ValueOf(config), reflect.ValueOf(containerizer.DefaultConfig())
 	for field := range got.Type().Fields() {
 		unchanged := reflect.DeepEqual(got.FieldByIndex(field.Index).Interface(), defaults.FieldByIndex(field.Index).Interface())
-		if unchanged && field.Name != "Version" && field.Name != "Logger" {
+		if unchanged && !slices.Contains([]string{"Version", "Logger", "Flags", "RunFlags"}, field.Name) {
 			t.Errorf("no flag sets %s", field.Name)
 		}
 	}
