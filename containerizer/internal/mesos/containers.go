@@ -1,0 +1,150 @@
+package mesos
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"syscall"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/messages/berthv1"
+	formats "github.com/berth/berth/messages/mesos"
+)
+
+func (a *Agent) launchContainer(ctx context.Context, c *call) (object, error) {
+	task, err := a.launch(ctx, c, false)
+	if err != nil {
+		return nil, err
+	}
+	return nil, a.awaitStart(ctx, task)
+}
+
+func (a *Agent) launch(ctx context.Context, c *call, session bool) (*berthv1.Task, error) {
+	id := c.fields.ContainerID
+	parent, err := a.find(ctx, id.Parent)
+	if isNotFound(err) {
+		return nil, fail(http.StatusBadRequest, "Parent container %s does not exist", id.Parent)
+	} else if err != nil {
+		return nil, err
+	}
+	caller, borrowed := a.API.Caller(ctx), parent
+	if parent != nil && parent.GetUid() != caller.UID {
+		if !caller.Admin {
+			return nil, fail(http.StatusForbidden, "Container %s belongs to %s, and you can nest only in your own", id.Parent, parent.GetUser())
+		}
+		// Its image and mounts were chosen by someone whose rights may be less than the caller's.
+		borrowed = &berthv1.Task{Id: parent.GetId(), Name: parent.GetName(), Spec: &berthv1.TaskSpec{Network: parent.GetSpec().GetNetwork()}}
+	}
+	spec, err := formats.Container(c.body, borrowed, session, a.RunFlags)
+	if err != nil {
+		return nil, fail(http.StatusBadRequest, "%v", err)
+	}
+	inUse := statusError{status: http.StatusAccepted}
+	if holder, err := a.find(ctx, id); err == nil && !holder.Ended() {
+		return nil, inUse
+	}
+	task, err := a.API.Launch(ctx, spec)
+	if err == nil {
+		return task, nil
+	}
+	switch _, text := statusOf(err); connect.CodeOf(err) {
+	case connect.CodeAlreadyExists:
+		// A launch that raced this one, unless it is an ended task's name that is in the way.
+		if holder, err := a.find(ctx, id); err == nil && (!holder.Ended() || launchedAs(holder) != "") {
+			return nil, inUse
+		}
+		fallthrough
+	case connect.CodeNotFound, connect.CodeFailedPrecondition, connect.CodeResourceExhausted:
+		return nil, launchFailed(text)
+	default:
+		return nil, err
+	}
+}
+
+func launchFailed(why string) error {
+	return fail(http.StatusBadRequest, "Failed to launch container: %s", why)
+}
+
+var errStarted = errors.New("the task has started")
+
+func (a *Agent) awaitStart(ctx context.Context, task *berthv1.Task) error {
+	err := a.API.Watch(ctx, task.GetId(), func(now *berthv1.Task) error {
+		if task = now; now.GetStartedAt() != nil {
+			return errStarted
+		}
+		return nil
+	})
+	switch {
+	case task.GetStartedAt() != nil:
+		return nil
+	case err != nil:
+		return err
+	}
+	return launchFailed(task.GetReason())
+}
+
+func (a *Agent) waitContainer(ctx context.Context, c *call) (object, error) {
+	task, err := a.find(ctx, c.fields.ContainerID)
+	if err == nil && !task.Ended() {
+		err = a.API.Watch(ctx, task.GetId(), func(now *berthv1.Task) error {
+			task = now
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	termination := explain(task)
+	if task.GetStartedAt() != nil {
+		termination["exit_status"] = waitStatus(task)
+	}
+	return termination, nil
+}
+
+// waitStatus is as wait(2) gives it.
+func waitStatus(task *berthv1.Task) int32 {
+	if task.GetSignal() != 0 {
+		return task.GetSignal()
+	}
+	return task.GetExitCode() << 8
+}
+
+func (a *Agent) killContainer(ctx context.Context, c *call) (object, error) {
+	id := c.fields.ContainerID
+	gone := fail(http.StatusNotFound, "Container '%s' cannot be found (or is already killed)", id)
+	task, err := a.find(ctx, id)
+	switch {
+	case isNotFound(err) || task.Ended():
+		return nil, gone
+	case err != nil:
+		return nil, err
+	case c.fields.Signal == nil || *c.fields.Signal == int(syscall.SIGKILL) || task.GetStartedAt() == nil:
+		return nil, a.API.Kill(ctx, task.GetId())
+	}
+	if err = a.API.Signal(ctx, task.GetId(), *c.fields.Signal); connect.CodeOf(err) == connect.CodeFailedPrecondition {
+		if now, _ := a.API.Task(ctx, task.GetId()); now.GetState() != berthv1.TaskRunning {
+			return nil, gone
+		}
+	}
+	return nil, err
+}
+
+func (a *Agent) removeContainer(ctx context.Context, c *call) (object, error) {
+	id := c.fields.ContainerID
+	root := id
+	for root.Parent != nil {
+		root = root.Parent
+	}
+	if _, err := a.find(ctx, root); isNotFound(err) && root != id {
+		return nil, fail(http.StatusInternalServerError, "Unknown root container %s", root)
+	}
+	task, err := a.find(ctx, id)
+	if err == nil {
+		err = a.API.Remove(ctx, task.GetId())
+	}
+	if isNotFound(err) {
+		return nil, nil
+	}
+	return nil, err
+}

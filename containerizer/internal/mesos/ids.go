@@ -1,0 +1,108 @@
+package mesos
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+
+	"connectrpc.com/connect"
+
+	"github.com/berth/berth/messages/berthv1"
+	formats "github.com/berth/berth/messages/mesos"
+)
+
+// maxDepth bounds the work for an id. Tasks can't nest this deep.
+const maxDepth = 32
+
+type containerID struct {
+	Value  string       `json:"value"`
+	Parent *containerID `json:"parent,omitempty"`
+}
+
+func (id *containerID) String() string {
+	if id.Parent == nil {
+		return id.Value
+	}
+	return id.Parent.String() + "." + id.Value
+}
+
+func (id *containerID) check() error {
+	for depth := 0; id != nil; id, depth = id.Parent, depth+1 {
+		if _, err := formats.Name(nil, id.Value); err != nil {
+			return err
+		}
+		if depth > maxDepth {
+			return fmt.Errorf("it has more than %d parents", maxDepth)
+		}
+	}
+	return nil
+}
+
+// find returns the task that has a container's id, or had it last. That is nil at no id.
+func (a *Agent) find(ctx context.Context, id *containerID) (*berthv1.Task, error) {
+	if id == nil {
+		return nil, nil
+	}
+	missing := fail(http.StatusNotFound, "Container %s cannot be found", id)
+	parent, err := a.find(ctx, id.Parent)
+	if isNotFound(err) {
+		return nil, missing
+	} else if err != nil {
+		return nil, err
+	}
+	name, err := formats.Name(parent, id.Value)
+	if err != nil {
+		return nil, err
+	}
+	// A task that was launched some other way goes by berth's id.
+	for _, reference := range []string{name, id.Value} {
+		task, err := a.API.Task(ctx, reference)
+		switch {
+		case isNotFound(err), connect.CodeOf(err) == connect.CodeInvalidArgument: // That is a prefix of several ids.
+		case err != nil:
+			return nil, err
+		case task.GetParent() == parent.GetId() && (task.GetName() == name || task.GetId() == id.Value):
+			return task, nil
+		}
+	}
+	return nil, missing
+}
+
+// A family is the tasks of one listing, by id.
+type family map[string]*berthv1.Task
+
+func familyOf(tasks []*berthv1.Task) family {
+	f := make(family, len(tasks))
+	for _, task := range tasks {
+		f[task.GetId()] = task
+	}
+	return f
+}
+
+func (f family) containerID(task *berthv1.Task) *containerID {
+	id := &containerID{Value: cmp.Or(launchedAs(task), task.GetId())}
+	if parent := f[task.GetParent()]; parent != nil {
+		id.Parent = f.containerID(parent)
+	} else if task.GetParent() != "" {
+		id.Parent = &containerID{Value: task.GetParent()}
+	}
+	return id
+}
+
+// root returns the top-level task, which stands for a task's executor.
+func (f family) root(task *berthv1.Task) *berthv1.Task {
+	for f[task.GetParent()] != nil {
+		task = f[task.GetParent()]
+	}
+	return task
+}
+
+// launchedAs is empty unless the task came through this API.
+func launchedAs(task *berthv1.Task) string { return task.GetSpec().GetMesos().GetContainerId() }
+
+func taskID(task *berthv1.Task) string {
+	return cmp.Or(task.GetSpec().GetMesos().GetTaskId(), task.GetName(), task.GetId())
+}
+
+func value(id string) object { return object{"value": id} }

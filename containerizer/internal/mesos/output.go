@@ -1,0 +1,135 @@
+package mesos
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	heartbeatInterval = 30 * time.Second
+	// killPatience is how long a call waits for its session's end. The kill goes on without it.
+	killPatience = 2 * time.Second
+	sweepPause   = time.Second
+)
+
+// A recordWriter sends ProcessIO messages in RecordIO's framing.
+type recordWriter struct {
+	w     http.ResponseWriter
+	media string
+	// open is set once the status has been sent.
+	open bool
+	mu   sync.Mutex
+}
+
+func (r *recordWriter) begin() error {
+	if r.w.Header().Set("Content-Type", r.media); r.media == recordIOType {
+		r.w.Header().Set("Message-Content-Type", jsonType)
+	}
+	r.open = true
+	return http.NewResponseController(r.w).Flush()
+}
+
+func (r *recordWriter) send(message object) error {
+	record, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, err := fmt.Fprintf(r.w, "%d\n%s", len(record), record); err != nil {
+		return err
+	}
+	return http.NewResponseController(r.w).Flush()
+}
+
+// beat sends heartbeats until ctx ends.
+func (r *recordWriter) beat(ctx context.Context) {
+	heartbeat := object{"type": "HEARTBEAT", "heartbeat": object{"interval": object{"nanoseconds": heartbeatInterval}}}
+	for ticks := time.Tick(heartbeatInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			_ = r.send(object{"type": "CONTROL", "control": heartbeat}) // If the caller has left, ctx ends.
+		}
+	}
+}
+
+func (a *Agent) attachOutput(ctx context.Context, c *call, records *recordWriter) error {
+	task, err := a.find(ctx, c.fields.ContainerID)
+	if err != nil {
+		return err
+	}
+	// Reading nothing brings a refusal while there is still a status to give it.
+	nothing := &berthv1.ReadLogsRequest{Task: task.GetId(), Tail: new(uint32)}
+	if err := a.API.Logs(ctx, nothing, func(messages.LogChunk) error { return nil }); err != nil {
+		return err
+	}
+	return a.relay(ctx, task, records)
+}
+
+// relay sends a task's output, from its beginning to the task's end.
+func (a *Agent) relay(ctx context.Context, task *berthv1.Task, records *recordWriter) error {
+	if err := records.begin(); err != nil {
+		return err
+	}
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	beating.Go(func() { records.beat(ctx) })
+	return a.API.Logs(ctx, &berthv1.ReadLogsRequest{Task: task.GetId(), Follow: true}, func(chunk messages.LogChunk) error {
+		stream := "STDERR"
+		if chunk.Stream == berthv1.StreamStdout {
+			stream = "STDOUT"
+		}
+		return records.send(object{"type": "DATA", "data": object{"type": stream, "data": chunk.Data}})
+	})
+}
+
+func (a *Agent) launchSession(ctx context.Context, c *call, records *recordWriter) error {
+	// A caller who leaves now must not take with them the id of what is to be destroyed.
+	lasting := context.WithoutCancel(ctx)
+	task, err := a.launch(lasting, c, true)
+	if err != nil {
+		return err
+	}
+	defer a.endSession(lasting, task)
+	if err := a.awaitStart(ctx, task); err != nil {
+		return err
+	}
+	return a.relay(ctx, task, records)
+}
+
+func (a *Agent) endSession(ctx context.Context, task *berthv1.Task) {
+	ctx, cancel := context.WithTimeout(ctx, killPatience)
+	defer cancel()
+	if err := a.API.Kill(ctx, task.GetId()); err != nil && !isNotFound(err) && !errors.Is(err, context.DeadlineExceeded) {
+		a.Logger.Warn("could not destroy a debug session; it ends with its parent", "task", task.GetId(), "error", err)
+	}
+}
+
+// endOldSessions destroys those whose connections died with an earlier daemon.
+func (a *Agent) endOldSessions(ctx context.Context) {
+	tasks, err := a.API.Tasks(ctx, false)
+	for ; err != nil; tasks, err = a.API.Tasks(ctx, false) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sweepPause):
+		}
+	}
+	for _, task := range tasks {
+		if task.GetSpec().GetMesos().GetSession() && task.GetCreatedAt().AsTime().Before(a.started) && ctx.Err() == nil {
+			a.endSession(ctx, task)
+		}
+	}
+}
