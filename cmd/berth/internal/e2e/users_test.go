@@ -25,6 +25,7 @@ func TestUsers(t *testing.T) {
 		"a link swapped in later is not followed":         usersCannotSwapALink,
 		"root never walks into a mount":                   usersGainNothingFromTheEngine,
 		"copies are made with the caller's rights":        usersCopyAsThemselves,
+		"files are fetched with the caller's rights":      usersFetchWithTheirOwnRights,
 		"a hung mount stalls only its own task":           usersHungMountStallsOneTask,
 		"a build makes a tag of the caller's own":         usersBuildTheirOwnImages,
 		"a build has no privileges":                       usersBuildWithoutPrivileges,
