@@ -44,7 +44,7 @@ type Plan struct {
 
 // SandboxPath is where a task sees its scratch folder.
 func SandboxPath(launch messages.Launch) string {
-	return cmp.Or(launch.SandboxDirectory, defaultSandboxPath)
+	return filepath.Clean(cmp.Or(launch.SandboxDirectory, defaultSandboxPath))
 }
 
 func containerName(attempt messages.AttemptID) string { return "berth-" + attempt.String() }
