@@ -29,6 +29,9 @@ type crew struct {
 	system     *kit.System
 	supervisor supervisor.Supervisor
 	spared     spared
+	// spent are the attempts that the last sweep knew to have run, and left no
+	// process. Nothing can start in them again.
+	spent map[messages.AttemptID]bool
 	container.Env
 }
 

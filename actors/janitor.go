@@ -2,7 +2,6 @@ package actors
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -44,7 +43,7 @@ func (n *Node) tidy(ctx context.Context, c *crew) {
 	chores.Go(func() { n.govern(ctx, c) })
 	every(collectInterval, "collect ended tasks", func() error { return n.collect(ctx, c, time.Now()) })
 	every(collectInterval, "free the GPUs of orphans that have ended", func() error { return n.burySpared(ctx, c) })
-	every(orphanInterval, "destroy orphans", func() error { return n.destroyOrphans(ctx, c, n.current) })
+	every(orphanInterval, "destroy orphans", func() error { return n.sweep(ctx, c) })
 
 	select {
 	case <-ctx.Done():
@@ -56,25 +55,19 @@ func (n *Node) tidy(ctx context.Context, c *crew) {
 
 // collect removes ended tasks, oldest first.
 func (n *Node) collect(ctx context.Context, c *crew, now time.Time) error {
-	endings, err := n.store.Endings()
+	roomy := !n.diskIsTight()
+	expired := func(ending store.Ending) bool { return now.Sub(ending.At) >= n.config.KeepFor }
+	crowded := func(ending store.Ending) bool { return ending.Newer >= n.config.KeepCount }
+	endings, err := n.store.Endings(func(ending store.Ending) bool {
+		return now.Sub(ending.At) >= minKeep && (expired(ending) || crowded(ending) || !roomy)
+	})
 	if err != nil {
 		return err
 	}
 	var removals errgroup.Group
 	removals.SetLimit(parallelism)
-	// An array counts as one, so that a sweep doesn't push out everyone's results.
-	counted := len(slices.DeleteFunc(slices.Clone(endings), func(e store.Ending) bool { return e.OfArray }))
-	roomy := !n.diskIsTight()
 	for _, ending := range endings {
-		surplus := !ending.OfArray && counted > n.config.KeepCount
-		if !ending.OfArray {
-			counted--
-		}
-		age := now.Sub(ending.At)
-		if age < minKeep {
-			break
-		}
-		if age < n.config.KeepFor && !surplus {
+		if !expired(ending) && (ending.OfArray || !crowded(ending)) {
 			if !roomy {
 				// One at a time, so that no more go than the disk needs.
 				_ = removals.Wait() // The last Wait returns its error too.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,9 +16,12 @@ import (
 // engineTimeout bounds what the node waits for outside a task's own steps.
 const engineTimeout = 30 * time.Second
 
+// An ownership is a test of whether a task owns an attempt.
+type ownership func(context.Context, *crew, messages.AttemptID) (bool, error)
+
 // destroyOrphans destroys this instance's containers and cgroups that no task
 // owns. It fails only if an orphan might still hold a GPU.
-func (n *Node) destroyOrphans(ctx context.Context, c *crew, owner func(context.Context, messages.AttemptID) (store.Record, bool, error)) error {
+func (n *Node) destroyOrphans(ctx context.Context, c *crew, isOwned ownership) error {
 	listing, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	cgroups, err := n.isolator.Attempts(listing)
@@ -39,21 +43,10 @@ func (n *Node) destroyOrphans(ctx context.Context, c *crew, owner func(context.C
 		}
 		seen[attempt] = true
 		work.Go(func() error {
-			record, known, err := owner(ctx, attempt)
-			switch {
-			case err != nil:
+			if owned, err := isOwned(ctx, c, attempt); owned || err != nil {
 				return err
-			case !known:
-				return n.destroyOrphan(ctx, c, attempt)
-			case record.Facts.Attempt.Released:
-				// A start that hung in the engine may have landed since, with no GPUs.
-				draining, cancel := context.WithTimeout(ctx, engineTimeout)
-				defer cancel()
-				if err := c.Isolation.Drain(draining, attempt); err != nil && ctx.Err() == nil {
-					c.Log.Warn("could not kill what is left of an ended task", "task", attempt.Task, "error", err)
-				}
 			}
-			return nil
+			return n.destroyOrphan(ctx, c, attempt)
 		})
 	}
 	return work.Wait()
@@ -78,21 +71,56 @@ func (n *Node) destroyOrphan(ctx context.Context, c *crew, attempt messages.Atte
 
 // launched is the test of ownership while no task has an actor. What was made
 // for a launch that never reached its record is rolled back with the orphans.
-func (n *Node) launched(_ context.Context, attempt messages.AttemptID) (store.Record, bool, error) {
+func (n *Node) launched(ctx context.Context, c *crew, attempt messages.AttemptID) (bool, error) {
 	record, err := n.store.Get(attempt.Task)
 	if errors.Is(err, store.ErrNotFound) {
-		return record, false, nil
+		return false, nil
 	}
-	return record, err == nil && owns(record, attempt) && record.Facts.Attempt.Launched, err
+	if err != nil || !owns(record, attempt) || !record.Facts.Attempt.Launched {
+		return false, err
+	}
+	if facts := record.Facts.Attempt; facts.Released && !facts.Ran() {
+		c.killLateStart(ctx, attempt)
+	}
+	return true, nil
 }
 
-// current is the test of ownership while tasks are being launched.
-func (n *Node) current(ctx context.Context, attempt messages.AttemptID) (store.Record, bool, error) {
-	record, err := n.crew.Load().supervisor.Record(ctx, attempt.Task)
-	if errors.Is(err, store.ErrNotFound) {
-		return record, false, nil
+// sweep destroys orphans while tasks are being launched. A node keeps the
+// containers of many ended tasks, so it looks at each of those only until it is spent.
+func (n *Node) sweep(ctx context.Context, c *crew) error {
+	var mu sync.Mutex
+	before, spent := c.spent, map[messages.AttemptID]bool{}
+	c.spent = spent
+	return n.destroyOrphans(ctx, c, func(ctx context.Context, c *crew, attempt messages.AttemptID) (bool, error) {
+		if !before[attempt] {
+			record, err := c.supervisor.Record(ctx, attempt.Task)
+			if errors.Is(err, store.ErrNotFound) {
+				return false, nil
+			}
+			if err != nil || !owns(record, attempt) {
+				return false, err
+			}
+			if facts := record.Facts.Attempt; !facts.Released || !c.killLateStart(ctx, attempt) || !facts.Ran() {
+				return true, nil
+			}
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		spent[attempt] = true
+		return true, nil
+	})
+}
+
+// killLateStart is for an attempt that has been released. A start that hung in
+// the engine may have landed since, with no GPUs.
+func (c *crew) killLateStart(ctx context.Context, attempt messages.AttemptID) (empty bool) {
+	draining, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	err := c.Isolation.Drain(draining, attempt)
+	if err != nil && ctx.Err() == nil {
+		c.Log.Warn("could not kill what is left of an ended task", "task", attempt.Task, "error", err)
 	}
-	return record, err == nil && owns(record, attempt), err
+	return err == nil
 }
 
 func owns(record store.Record, attempt messages.AttemptID) bool {

@@ -41,7 +41,7 @@ func (n *Node) Tasks(ctx context.Context, caller messages.Identity, all bool, ar
 	c := n.crew.Load()
 	snapshots, err := c.supervisor.List(ctx)
 	if err == nil && all {
-		snapshots, err = n.withEnded(snapshots)
+		snapshots, err = n.withEnded(snapshots, array)
 	}
 	if err != nil {
 		return nil, err
@@ -63,12 +63,12 @@ func (n *Node) Tasks(ctx context.Context, caller messages.Identity, all bool, ar
 	return tasks, nil
 }
 
-func (n *Node) withEnded(live []*supervisor.Snapshot) ([]*supervisor.Snapshot, error) {
+func (n *Node) withEnded(live []*supervisor.Snapshot, array string) ([]*supervisor.Snapshot, error) {
 	hasActor := make(map[messages.TaskID]bool, len(live))
 	for _, snapshot := range live {
 		hasActor[snapshot.Record.ID] = true
 	}
-	records, err := n.store.Ended()
+	records, err := n.store.Ended(array == "" || array == EveryArray, array != "")
 	for _, record := range records {
 		if !hasActor[record.ID] {
 			live = append(live, supervisor.Stored(record))

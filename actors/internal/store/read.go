@@ -2,12 +2,12 @@ package store
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"time"
+	"runtime"
 
 	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/messages"
 )
@@ -29,8 +29,11 @@ func (s *Store) Get(id messages.TaskID) (record Record, err error) {
 }
 
 func get(tx *bolt.Tx, id messages.TaskID) (Record, error) {
+	return read(id, tx.Bucket(tasksBucket).Get([]byte(id)))
+}
+
+func read(id messages.TaskID, data []byte) (Record, error) {
 	var record Record
-	data := tx.Bucket(tasksBucket).Get([]byte(id))
 	if data == nil {
 		return record, notFound(string(id))
 	}
@@ -78,38 +81,33 @@ func (s *Store) Launched(uid uint32, key string) (id messages.TaskID, err error)
 }
 
 // Unsettled returns the records that recovery needs.
-func (s *Store) Unsettled() ([]Record, error) { return s.indexed(unsettledBucket) }
+func (s *Store) Unsettled() ([]Record, error) {
+	return s.indexed(unsettledBucket, func([]byte) bool { return true })
+}
 
-// Ended returns the records of the tasks that have ended.
-func (s *Store) Ended() ([]Record, error) { return s.indexed(endedBucket) }
-
-func (s *Store) indexed(index []byte) (records []Record, err error) {
+// indexed returns the records under an index's wanted keys. All processors
+// decode them, since a restart waits for that.
+func (s *Store) indexed(index []byte, wanted func(key []byte) bool) (records []Record, err error) {
 	err = s.db.View(func(tx *bolt.Tx) error {
-		return tx.Bucket(index).ForEach(func(_, id []byte) error {
-			record, err := get(tx, messages.TaskID(id))
-			records = append(records, record)
-			return err
-		})
+		var ids, stored [][]byte
+		tasks, entries := tx.Bucket(tasksBucket), tx.Bucket(index).Cursor()
+		for key, id := entries.First(); key != nil; key, id = entries.Next() {
+			if wanted(key) {
+				ids, stored = append(ids, id), append(stored, tasks.Get(id))
+			}
+		}
+		records = make([]Record, len(ids))
+		var work errgroup.Group
+		workers := runtime.GOMAXPROCS(0)
+		for first := range workers {
+			work.Go(func() (err error) {
+				for i := first; i < len(ids) && err == nil; i += workers {
+					records[i], err = read(messages.TaskID(ids[i]), stored[i])
+				}
+				return err
+			})
+		}
+		return work.Wait()
 	})
 	return records, err
-}
-
-// An Ending is when a task ended.
-type Ending struct {
-	Task messages.TaskID
-	At   time.Time
-	// OfArray is set for one of an array's tasks.
-	OfArray bool
-}
-
-// Endings lists the ended tasks, oldest first, without reading their records.
-func (s *Store) Endings() (endings []Ending, err error) {
-	err = s.db.View(func(tx *bolt.Tx) error {
-		return tx.Bucket(endedBucket).ForEach(func(key, id []byte) error {
-			nanos := int64(binary.BigEndian.Uint64(key))
-			endings = append(endings, Ending{messages.TaskID(id), time.Unix(0, nanos), bytes.HasSuffix(key, []byte(ofArray))})
-			return nil
-		})
-	})
-	return endings, err
 }

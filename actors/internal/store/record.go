@@ -112,8 +112,15 @@ func encode(value any) ([]byte, error) {
 }
 
 func decode(data []byte, value any) error {
+	if err := checkSum(data); err != nil {
+		return err
+	}
+	return json.Unmarshal(data[crc32.Size:], value)
+}
+
+func checkSum(data []byte) error {
 	if len(data) < crc32.Size || binary.BigEndian.Uint32(data) != crc32.ChecksumIEEE(data[crc32.Size:]) {
 		return errors.New("its checksum is wrong")
 	}
-	return json.Unmarshal(data[crc32.Size:], value)
+	return nil
 }

@@ -104,7 +104,7 @@ func TestIndexesFollowARecordAndALateWriteDoesNotReviveIt(t *testing.T) {
 			t.Helper()
 			unsettled, err := s.Unsettled()
 			must(t, err)
-			endings, err := s.Endings()
+			endings, err := s.Endings(func(Ending) bool { return true })
 			must(t, err)
 			if got := strconv.Itoa(len(unsettled)) + "/" + strconv.Itoa(len(endings)); got != want {
 				t.Errorf("unsettled/ended is %s, want %s", got, want)
@@ -118,6 +118,49 @@ func TestIndexesFollowARecordAndALateWriteDoesNotReviveIt(t *testing.T) {
 		must(t, <-s.Update(task("a", "")))
 		counts("0/0")
 	})
+}
+
+func TestEndingsCountAnArrayOnceAndStopWhenTold(t *testing.T) {
+	fill(t, func(s *Store) {
+		for i, array := range []messages.TaskID{"", "4", "", "4", ""} {
+			record := ending(task(strconv.Itoa(i), ""), lifecycle.Outcome{At: time.Unix(int64(i), 0)})
+			record.Array = array
+			must(t, <-s.Insert(record))
+		}
+		got, err := s.Endings(func(e Ending) bool { return e.Task != "3" })
+		must(t, err)
+		want := []Ending{{"0", time.Unix(0, 0), false, 2}, {"1", time.Unix(1, 0), true, 2}, {"2", time.Unix(2, 0), false, 1}}
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("got %v", got)
+		}
+		for want, kinds := range map[string][2]bool{"024": {true, false}, "13": {false, true}, "01234": {true, true}} {
+			records, err := s.Ended(kinds[0], kinds[1])
+			must(t, err)
+			var ids strings.Builder
+			for _, record := range records {
+				ids.WriteString(string(record.ID))
+			}
+			if ids.String() != want {
+				t.Errorf("%v gives %s, want %s", kinds, &ids, want)
+			}
+		}
+	})
+}
+
+func TestARecordAndItsIndexesMustAgree(t *testing.T) {
+	for says, spoil := range map[string]func(*bolt.Tx) error{
+		"missing from an index": func(tx *bolt.Tx) error { return tx.Bucket(unsettledBucket).Delete([]byte("a")) },
+		`"a" is missing)`:       func(tx *bolt.Tx) error { return tx.Bucket(tasksBucket).Delete([]byte("a")) },
+		"filed as":              func(tx *bolt.Tx) error { return tx.Bucket(unsettledBucket).Put([]byte("b"), []byte("a")) },
+	} {
+		dir := fill(t, func(s *Store) {
+			must(t, <-s.Insert(task("a", "n")))
+			must(t, s.db.Update(spoil))
+		})
+		if _, err := Verify(dir); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("got %v, want %q", err, says)
+		}
+	}
 }
 
 func TestANewerStoreIsRefused(t *testing.T) {

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/actors/internal/schedule"
-	"github.com/berth/berth/messages"
 )
 
 type newerError int
@@ -84,7 +83,7 @@ func verify(path string, size int64) (instance string, err error) {
 			return err
 		}
 		instance = string(tx.Bucket(metaBucket).Get(instanceKey))
-		err := cmp.Or(verifyTasks(tx), verifyIndexes(tx), tx.Bucket(marksBucket).ForEach(func(_, data []byte) error {
+		err := cmp.Or(verifyTasks(tx), tx.Bucket(marksBucket).ForEach(func(_, data []byte) error {
 			return decode(data, new(schedule.Mark))
 		}))
 		if err != nil {
@@ -117,33 +116,41 @@ func verifyFormat(tx *bolt.Tx) error {
 	return nil
 }
 
-// verifyTasks sees that each record is whole, and that recovery will find it.
+// verifyTasks sees that each record is as it was written, that none has vanished,
+// and that recovery will find each task that has not ended. It decodes nothing,
+// which would take most of a restart's time.
 func verifyTasks(tx *bolt.Tx) error {
-	return tx.Bucket(tasksBucket).ForEach(func(id, _ []byte) error {
-		record, err := get(tx, messages.TaskID(id))
-		switch {
-		case err != nil:
-			return err
-		case !bytes.Equal(id, []byte(record.ID)):
-			return fmt.Errorf("task %s is filed as %q", record.ID, id)
-		case !record.Facts.Settled() && tx.Bucket(unsettledBucket).Get(id) == nil:
-			return fmt.Errorf("task %s is missing from an index", record.ID)
+	unlisted := map[string]bool{}
+	err := tx.Bucket(tasksBucket).ForEach(func(id, data []byte) error {
+		if err := checkSum(data); err != nil {
+			return fmt.Errorf("read the record of task %q: %w", id, err)
 		}
+		unlisted[string(id)] = true
 		return nil
 	})
-}
-
-// verifyIndexes sees that no record has vanished.
-func verifyIndexes(tx *bolt.Tx) error {
+	if err != nil {
+		return err
+	}
 	for _, index := range [][]byte{namesBucket, keysBucket, unsettledBucket, endedBucket} {
-		err := tx.Bucket(index).ForEach(func(_, id []byte) error {
-			if tx.Bucket(tasksBucket).Get(id) == nil {
+		byState := bytes.Equal(index, unsettledBucket) || bytes.Equal(index, endedBucket)
+		err := tx.Bucket(index).ForEach(func(key, id []byte) error {
+			switch _, stored := unlisted[string(id)]; {
+			case !stored:
 				return fmt.Errorf("the record of task %q is missing", id)
+			case byState && !bytes.Contains(key, id):
+				return fmt.Errorf("task %s is filed as %q", id, key)
+			case byState:
+				unlisted[string(id)] = false
 			}
 			return nil
 		})
 		if err != nil {
 			return err
+		}
+	}
+	for id, missing := range unlisted {
+		if missing {
+			return fmt.Errorf("task %q is missing from an index", id)
 		}
 	}
 	return nil

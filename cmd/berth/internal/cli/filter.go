@@ -65,9 +65,11 @@ func parseFilter(texts []string) (filter, error) {
 	return f, nil
 }
 
-// choosesStates reports whether the filter itself says if ended tasks are wanted.
-func (f filter) choosesStates() bool {
-	return f["status"] != nil || f["exited"] != nil
+// asksForEnded reports whether the filter itself says that ended tasks are wanted.
+func (f filter) asksForEnded() bool {
+	states := filter{"status": f["status"]}
+	return f["exited"] != nil || slices.ContainsFunc([]string{berthv1.TaskFinished, berthv1.TaskFailed, berthv1.TaskKilled},
+		func(state string) bool { return !states.excludes(&berthv1.Task{State: state}) })
 }
 
 func (f filter) excludes(task *berthv1.Task) bool {

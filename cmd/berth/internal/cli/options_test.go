@@ -118,6 +118,16 @@ func TestFiltersNeedOneConditionOfEachKeyAndEveryLabel(t *testing.T) {
 	}
 }
 
+func TestOnlyAFilterThatNamesAnEndingFetchesEndedTasks(t *testing.T) {
+	for line, want := range map[string]bool{
+		"user=ada": false, "status=queued status=running": false, "status=queued status=killed": true, "status=exited": true, "exited=0": true,
+	} {
+		if f, err := parseFilter(strings.Fields(line)); err != nil || f.asksForEnded() != want {
+			t.Errorf("%s: want %t; error %v", line, want, err)
+		}
+	}
+}
+
 func TestCompletionOffersTheTasksThatSuit(t *testing.T) {
 	task := ended(berthv1.TaskFinished, 0, "")
 	task.Name, task.Spec = "train", &berthv1.TaskSpec{Image: "torch"}

@@ -49,7 +49,7 @@ func (a *app) psCommand() *cobra.Command {
 			}
 		}
 
-		tasks, err := daemon.ArrayTasks(ctx, *array, *all || filter.choosesStates())
+		tasks, err := daemon.ArrayTasks(ctx, *array, *all || filter.asksForEnded())
 		if err != nil {
 			return err
 		}
