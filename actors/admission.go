@@ -63,8 +63,10 @@ func (n *Node) admit(ctx context.Context, c *crew, caller messages.Identity, req
 	if err := cmp.Or(Invalid.wrap(checkSpec(spec)), Forbidden.wrap(checkRights(caller, spec))); err != nil {
 		return record, err
 	}
-	if spec.GetStopTimeout() == nil && n.config.StopTimeout > 0 {
-		spec.StopTimeout = durationpb.New(n.config.StopTimeout)
+	for _, task := range append([]*berthv1.TaskSpec{spec}, spec.GetGroup()...) {
+		if task.GetStopTimeout() == nil && n.config.StopTimeout > 0 {
+			task.StopTimeout = durationpb.New(n.config.StopTimeout)
+		}
 	}
 	record = newRecord(ctx, caller, spec)
 	record.SandboxDirectory = n.config.SandboxDirectory
@@ -86,6 +88,9 @@ func (n *Node) admit(ctx context.Context, c *crew, caller messages.Identity, req
 	if err := n.store.Conflict(record); err != nil {
 		return record, err
 	}
+	if err := n.admitGroup(ctx, caller, record); err != nil {
+		return record, err
+	}
 	if err := c.supervisor.Vet(ctx, record); err != nil {
 		return record, err
 	}
@@ -100,9 +105,7 @@ func (n *Node) admit(ctx context.Context, c *crew, caller messages.Identity, req
 func newRecord(ctx context.Context, caller messages.Identity, spec *berthv1.TaskSpec) store.Record {
 	record := store.Record{
 		ID: messages.NewTaskID(), UID: caller.UID, User: caller.Name, Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(),
-		Facts: lifecycle.Facts{Policy: lifecycle.Policy{
-			Restart: spec.GetRestart().GetMode(), MaxRestarts: int(spec.GetRestart().GetMaxRestarts()), AutoRemove: spec.GetAutoRemove(),
-		}},
+		Facts: lifecycle.Facts{Policy: container.PolicyOf(spec)},
 	}
 	record.Facts.Unfetched = len(spec.GetUris()) > 0
 	if !caller.Admin {

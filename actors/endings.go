@@ -54,13 +54,14 @@ func (n *Node) Signal(ctx context.Context, caller messages.Identity, reference s
 		_, err := n.Stop(ctx, caller, reference, new(time.Duration)) // That needs no engine.
 		return err
 	}
-	_, snapshot, err := n.findContainer(ctx, caller, reference, "signal")
+	c, snapshot, err := n.findContainer(ctx, caller, reference, "signal")
 	if err != nil {
 		return err
 	}
 	if attempt := snapshot.State.Attempt; !attempt.Ran() || attempt.Exited() || attempt.Released {
 		return NotNow.wrap(fmt.Errorf("task %s is %s, and only a running task takes signals", reference, snapshot.State.Status()))
 	}
+	c.supervisor.Signalled(snapshot.Record.AttemptID(), signal)
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	return NotNow.wrap(n.executor.Signal(ctx, snapshot.Record.AttemptID(), signal))

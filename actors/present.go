@@ -102,6 +102,7 @@ func (n *Node) present(snapshot *supervisor.Snapshot, around surroundings) *bert
 	}
 	if snapshot.Ended() {
 		task.ExitCode, task.EndedAt = int32(attempt.Outcome.Code), stamp(endTime(attempt))
+		task.Signal, task.Breach = int32(state.FatalSignal()), state.Breach()
 		task.CollectAt = stamp(attempt.Outcome.At.Add(max(n.config.KeepFor, minKeep)))
 	} else {
 		task.Health, task.Ports = attempt.Progress.Health, presentPorts(attempt.Progress.Ports)

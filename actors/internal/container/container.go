@@ -120,7 +120,7 @@ func (c *container) apply(self kit.Self, event lifecycle.Event) {
 	before, old, now := c.state, c.record, time.Now()
 	var effects lifecycle.Effects
 	c.state, effects = lifecycle.Step(before, event)
-	if c.record.Facts = c.state.Facts; c.state.Phase > lifecycle.Pulling {
+	if c.record.Facts = c.state.Facts; !c.needsAuth() {
 		c.record.RegistryAuth = ""
 	}
 	c.trace(before, now)
@@ -140,6 +140,11 @@ func (c *container) apply(self kit.Self, event lifecycle.Event) {
 	if _, resumed := event.(lifecycle.Resumed); resumed || !before.Deadline().Equal(c.state.Deadline()) {
 		c.setAlarm(self)
 	}
+	if c.record.Spec.GetHealthCheck().GetKill() && c.state.Runs() && c.state.Attempt.Progress.Health == berthv1.HealthUnhealthy {
+		c.apply(self, lifecycle.Stop{
+			At: now, Deadline: now.Add(min(Grace(c.record), MaxImposedGrace)), Cause: "its health check failed", Breach: berthv1.BreachHealth,
+		})
+	}
 }
 
 // setAlarm has the time limit looked at when it is due.
@@ -150,6 +155,9 @@ func (c *container) setAlarm(self kit.Self) {
 	deadline, grace := c.state.Deadline(), min(Grace(c.record), MaxImposedGrace)
 	if deadline.IsZero() {
 		return
+	}
+	if c.record.Spec.GetMesos().GetTaskId() != "" {
+		grace = 0 // As at Mesos's max_completion_time.
 	}
 	c.cancelAlarm = self.Go(func(ctx context.Context) any {
 		for time.Now().Before(deadline) && ctx.Err() == nil {

@@ -81,6 +81,8 @@ func (s *step) endChildren(ctx context.Context) error {
 		stop.Deadline, stop.Cause = ending.Deadline, "its array was stopped"
 	case ending != nil:
 		stop.Deadline = now.Add(ending.Deadline.Sub(now) / 2) // The other half is the parent's own.
+	case len(s.record.Spec.GetGroup()) > 0:
+		stop.Deadline = now.Add(min(Grace(s.record), MaxImposedGrace) / 2)
 	}
 	return s.Peers.EndChildren(ctx, s.attempt.Task, stop)
 }

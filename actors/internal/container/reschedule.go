@@ -10,7 +10,11 @@ import (
 
 // Claim is what a task's present attempt asks of the allocator.
 func Claim(record store.Record) schedule.Claim {
-	return schedule.Claim{Attempt: record.AttemptID(), Due: record.Facts.Attempt.Due, Spec: record.Current(), UID: record.UID, User: record.User}
+	spec := record.Current()
+	if isGroupMember(record) {
+		spec.Cpus, spec.MemoryBytes = 0, 0
+	}
+	return schedule.Claim{Attempt: record.AttemptID(), Due: record.Facts.Attempt.Due, Spec: spec, UID: record.UID, User: record.User}
 }
 
 // Reschedule rebuilds the grants and the queue from the tasks' records. The

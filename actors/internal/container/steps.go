@@ -69,7 +69,7 @@ func (s *step) do(ctx context.Context, phase lifecycle.Phase) error {
 	case lifecycle.Sweeping:
 		return s.sweep(ctx)
 	case lifecycle.Running:
-		return s.follow(ctx)
+		return s.runTask(ctx)
 	case lifecycle.Fencing:
 		return s.fence(ctx)
 	case lifecycle.EndingChildren:
@@ -188,8 +188,8 @@ func (s *step) openGate() {
 }
 
 // follow ends at the first word of the container's end, the kernel's or the engine's.
-func (s *step) follow(ctx context.Context) error {
-	err := s.exited(s.Executor.WatchAlive(ctx, s.attempt, s.progressed))
+func (s *step) follow(ctx context.Context, progressed func(messages.Progress)) error {
+	err := s.exited(s.Executor.WatchAlive(ctx, s.attempt, progressed))
 	if s.answer.Died = errors.Is(err, executor.ErrDied); s.answer.Died {
 		return nil
 	}
@@ -198,11 +198,15 @@ func (s *step) follow(ctx context.Context) error {
 
 // watch follows the executor until it has the exit, and calls running once the container has started.
 func (s *step) watch(ctx context.Context, running func()) error {
-	return s.exited(s.Executor.Watch(ctx, s.attempt, func(progress messages.Progress) {
+	return s.exited(s.Executor.Watch(ctx, s.attempt, s.whenRunning(running)))
+}
+
+func (s *step) whenRunning(running func()) func(messages.Progress) {
+	return func(progress messages.Progress) {
 		if s.progressed(progress); !progress.StartedAt.IsZero() {
 			running()
 		}
-	}))
+	}
 }
 
 func (s *step) progressed(progress messages.Progress) {

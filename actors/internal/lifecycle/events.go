@@ -26,6 +26,8 @@ type Stop struct {
 	Cause string `json:"cause,omitempty"`
 	// Fails ends the task as failed, not killed.
 	Fails bool `json:"fails,omitempty"`
+	// Breach is the limit that called for it, as in berthv1.Task.
+	Breach string `json:"breach,omitempty"`
 }
 
 // Evict ends the attempt as a Stop would, and queues another in its place.
@@ -49,6 +51,9 @@ type Retry struct{ At time.Time }
 // Warn sets the warning on a running task, or clears it.
 type Warn struct{ Text string }
 
+// Signalled says that this signal, from 1 to 64, is being sent at a user's request.
+type Signalled int
+
 // Forget asks for the task to be deleted once it has ended.
 type Forget struct{}
 
@@ -67,6 +72,8 @@ type Report struct {
 	// Succeeded is one of the tasks that this one waits for.
 	Succeeded messages.TaskID
 	Tally     *Tally
+	// GroupSubmitted says that every task of its group has a record.
+	GroupSubmitted bool
 }
 
 // An Answer is the end of a step. Each step gives one, even if it was cancelled.
@@ -93,6 +100,7 @@ func (Retime) event()    {}
 func (Resize) event()    {}
 func (Retry) event()     {}
 func (Warn) event()      {}
+func (Signalled) event() {}
 func (Forget) event()    {}
 func (Fault) event()     {}
 func (Report) event()    {}

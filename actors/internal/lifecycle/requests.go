@@ -18,7 +18,7 @@ func (s State) stop(e Stop) (State, Effects) {
 		return s, 0 // A grace period can shrink, but never grow.
 	}
 	if s.Stop != nil {
-		e.At, e.Cause, e.Fails = s.Stop.At, s.Stop.Cause, s.Stop.Fails
+		e.At, e.Cause, e.Fails, e.Breach = s.Stop.At, s.Stop.Cause, s.Stop.Fails, s.Stop.Breach
 	}
 	s.Stop = &e
 	return s.interrupt()
@@ -39,7 +39,8 @@ func (s State) overdue(e Overdue) (State, Effects) {
 	if deadline := s.Deadline(); deadline.IsZero() || e.At.Before(deadline) {
 		return s, 0
 	}
-	return s.stop(Stop{At: e.At, Deadline: e.At.Add(e.Grace), Fails: true, Cause: fmt.Sprintf("its time limit of %s was reached", s.TimeLimit)})
+	cause := fmt.Sprintf("its time limit of %s was reached", s.TimeLimit)
+	return s.stop(Stop{At: e.At, Deadline: e.At.Add(e.Grace), Fails: true, Cause: cause, Breach: berthv1.BreachTime})
 }
 
 // interrupt cancels a step that the new ending has made pointless, or too slow.

@@ -80,6 +80,11 @@ type Attempt struct {
 	HeldSince time.Time `json:"heldSince,omitzero"`
 	Resize    *Resizing `json:"resize,omitempty"`
 
+	// GroupSubmitted keeps a task of the group that has been removed from being run again.
+	GroupSubmitted bool `json:"groupSubmitted,omitempty"`
+	// Signals has a bit for each that a user has had sent.
+	Signals uint64 `json:"signals,omitempty"`
+
 	// Eviction ends this attempt only.
 	Eviction *Stop `json:"eviction,omitempty"`
 	// Failure is why the launch failed.

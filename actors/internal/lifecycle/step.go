@@ -37,6 +37,9 @@ func Step(s State, event Event) (State, Effects) {
 		return s.retry(e)
 	case Warn:
 		s.Warning = e.Text
+	case Signalled:
+		s.Attempt.Signals |= e.bit()
+		return s, Save
 	case Forget:
 		return s.forget()
 	case Fault:
@@ -257,8 +260,8 @@ func (s State) report(e Report) (State, Effects) {
 	if e.Succeeded != "" {
 		s.After = slices.DeleteFunc(slices.Clone(s.After), func(id messages.TaskID) bool { return id == e.Succeeded })
 	}
-	s.Tally = cmp.Or(e.Tally, s.Tally)
-	if now := s.Attempt.Progress; e.Queued || e.Succeeded != "" || e.Tally != nil ||
+	s.Tally, s.Attempt.GroupSubmitted = cmp.Or(e.Tally, s.Tally), s.Attempt.GroupSubmitted || e.GroupSubmitted
+	if now := s.Attempt.Progress; e.Queued || e.Succeeded != "" || e.Tally != nil || e.GroupSubmitted ||
 		now.ExecutorPID != before.ExecutorPID || !now.StartedAt.Equal(before.StartedAt) {
 		return s, Save
 	}

@@ -105,6 +105,11 @@ func (s Supervisor) Warn(attempt messages.AttemptID, text string) {
 	s.tell(attempt, lifecycle.Warn{Text: text})
 }
 
+// Signalled tells an attempt of a signal that it is about to be sent.
+func (s Supervisor) Signalled(attempt messages.AttemptID, signal int) {
+	s.tell(attempt, lifecycle.Signalled(signal))
+}
+
 // Fault tells an attempt what the driver said of one of its GPUs.
 func (s Supervisor) Fault(attempt messages.AttemptID, fault lifecycle.Fault) { s.tell(attempt, fault) }
 

@@ -1,0 +1,152 @@
+package container
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/distribution/reference"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// GroupMember returns the record of the index'th task of a group.
+func GroupMember(parent store.Record, index int) store.Record {
+	spec := proto.CloneOf(parent.Spec.GetGroup()[index])
+	spec.Parent, spec.Role = string(parent.ID), parent.Role
+	member := store.Record{
+		ID: MemberID(parent.AttemptID(), index), UID: parent.UID, User: parent.User, Confined: parent.Confined, Role: parent.Role,
+		Ancestors: append(slices.Clip(parent.Ancestors), parent.AttemptID()), Index: index,
+		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(), SandboxDirectory: parent.SandboxDirectory,
+		Facts: lifecycle.Facts{Policy: PolicyOf(spec), TimeLimit: spec.GetTimeLimit().AsDuration(), Unfetched: len(spec.GetUris()) > 0},
+	}
+	if registry(spec.GetImage()) == registry(parent.Spec.GetImage()) {
+		member.RegistryAuth = parent.RegistryAuth
+	}
+	return member
+}
+
+// isGroupMember reports whether a task's parent submitted it, and so holds its cpus and memory.
+func isGroupMember(record store.Record) bool {
+	return len(record.Ancestors) > 0 && record.ID == MemberID(record.Parent(), record.Index)
+}
+
+// PolicyOf returns what a spec says about its task's ending.
+func PolicyOf(spec *berthv1.TaskSpec) lifecycle.Policy {
+	return lifecycle.Policy{Restart: spec.GetRestart().GetMode(), MaxRestarts: int(spec.GetRestart().GetMaxRestarts()), AutoRemove: spec.GetAutoRemove()}
+}
+
+func registry(image string) string {
+	named, err := reference.ParseNormalizedNamed(image)
+	if err != nil {
+		return "" // It is an id.
+	}
+	return reference.Domain(named)
+}
+
+// needsAuth reports whether a pull is still to come: the task's own, or its group's.
+func (c *container) needsAuth() bool {
+	awaitsGroup := len(c.record.Spec.GetGroup()) > 0 && !c.state.Attempt.GroupSubmitted && c.state.Phase <= lifecycle.Running
+	return c.state.Phase <= lifecycle.Pulling || awaitsGroup
+}
+
+// runTask is the running phase. A group's outcome stands for its parent's exit.
+func (s *step) runTask(ctx context.Context) error {
+	if len(s.record.Spec.GetGroup()) == 0 {
+		return s.follow(ctx, s.progressed)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var (
+		following sync.WaitGroup
+		exit      *messages.Exit
+	)
+	err := s.follow(ctx, s.whenRunning(sync.OnceFunc(func() {
+		following.Go(func() {
+			if exit = s.runGroup(ctx); exit != nil {
+				cancel()
+			}
+		})
+	})))
+	cancel()
+	if following.Wait(); exit != nil {
+		return s.exited(*exit, nil)
+	}
+	return err
+}
+
+// A memberError is the end of a task of the group that did not succeed.
+type memberError struct {
+	name    string
+	outcome lifecycle.Outcome
+}
+
+func (e memberError) Error() string {
+	return fmt.Sprintf("its task %s ended as %s with code %d", e.name, e.outcome.State, e.outcome.Code)
+}
+
+// runGroup returns nil if it was interrupted.
+func (s *step) runGroup(ctx context.Context) *messages.Exit {
+	err := s.submitGroup(ctx)
+	if err == nil {
+		err = s.followGroup(ctx)
+	}
+	exit := &messages.Exit{At: time.Now()}
+	switch failed, ofMember := errors.AsType[memberError](err); {
+	case ctx.Err() != nil, errors.Is(err, kit.ErrStopped):
+		return nil
+	case ofMember:
+		exit.Code, exit.Cause = cmp.Or(failed.outcome.Code, 1), err.Error()
+	case err != nil:
+		exit.Code, exit.Cause = 1, "its group could not be started: "+err.Error()
+	}
+	return exit
+}
+
+func (s *step) submitGroup(ctx context.Context) error {
+	if s.record.Facts.Attempt.GroupSubmitted {
+		return nil
+	}
+	for index := range s.record.Spec.GetGroup() {
+		member := GroupMember(s.record, index)
+		_, err := s.Peers.Record(ctx, member.ID)
+		if errors.Is(err, store.ErrNotFound) {
+			// The supervisor may not have heard yet that the parent runs.
+			for err = s.Peers.Submit(ctx, member); errors.Is(err, ErrParentEnding) && ctx.Err() == nil; err = s.Peers.Submit(ctx, member) {
+				kit.Sleep(ctx, firstRetryPause)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.report(lifecycle.Report{GroupSubmitted: true})
+	return nil
+}
+
+func (s *step) followGroup(ctx context.Context) error {
+	members, ctx := errgroup.WithContext(ctx)
+	for index, spec := range s.record.Spec.GetGroup() {
+		members.Go(func() error {
+			id := MemberID(s.attempt, index)
+			outcome, err := s.Peers.Follow(ctx, id, func(lifecycle.State) {})
+			switch {
+			case errors.Is(err, store.ErrNotFound):
+				return nil // It has been removed since it ended, and the group went on.
+			case err == nil && outcome.State != berthv1.TaskFinished:
+				return memberError{cmp.Or(spec.GetName(), string(id)), outcome}
+			}
+			return err
+		})
+	}
+	return members.Wait()
+}
