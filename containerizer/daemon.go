@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/actors"
 	"github.com/berth/berth/containerizer/internal/api"
 	"github.com/berth/berth/containerizer/internal/census"
+	"github.com/berth/berth/containerizer/internal/mesos"
 	"github.com/berth/berth/containerizer/internal/peers"
 	"github.com/berth/berth/containerizer/internal/telemetry"
 	"github.com/berth/berth/containerizer/internal/web"
@@ -157,8 +158,13 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 		}
 		d.opened = append(d.opened, page)
 	}
+	agent := mesos.Open(ctx, mesos.Config{
+		API: api.Local{Node: node, Name: d.NodeName}, Version: d.Version, Instance: instance,
+		Flags: d.Flags, RunFlags: d.RunFlags, Usage: parts.Isolator.Usage, Logger: d.Logger,
+	})
+	d.opened = append(d.opened, agent)
 	access := api.Access{EngineSocket: parts.Executor.Engine().SocketPath, SocketGroup: d.SocketGroup, AdminGroup: d.AdminGroup}
-	server, err := api.Listen(d.Socket, access, remote, api.Service{Node: node, Fleet: fleet, Images: parts.Executor, Version: d.Version, Instance: instance}, d.Logger)
+	server, err := api.Listen(d.Socket, access, remote, api.Service{Node: node, Fleet: fleet, Mesos: agent, Images: parts.Executor, Version: d.Version, Instance: instance}, d.Logger)
 	if err != nil {
 		return nil, err
 	}

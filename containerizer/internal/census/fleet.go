@@ -59,6 +59,8 @@ func (s Share) Tasks(ctx context.Context, caller messages.Identity, all bool, ar
 		return tasks, err
 	}
 	unheld, _ := s.Unheld(ctx, caller, all, array, nil) // With etcd down, they are the last known.
-	unheld = slices.DeleteFunc(unheld, func(task *berthv1.Task) bool { return task.GetNode() != "" && task.GetState() != berthv1.TaskUnreachable })
+	unheld = slices.DeleteFunc(unheld, func(task *berthv1.Task) bool {
+		return task.GetNode() != "" && task.GetState() != berthv1.TaskUnreachable
+	})
 	return append(unheld, tasks...), nil
 }
