@@ -23,6 +23,19 @@ type unknownFields bool
 
 const refuseUnknown, ignoreUnknown unknownFields = true, false
 
+// checkSyntax lets through only one JSON object.
+func checkSyntax(text []byte) error {
+	err := json.Unmarshal(text, new(map[string]json.RawMessage))
+	if syntax, is := errors.AsType[*json.SyntaxError](err); is {
+		line := 1 + bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n"))
+		return fmt.Errorf("line %d: %w; a Mesos task is one object of plain JSON, with double quotes and no comment or trailing comma", line, err)
+	}
+	if err != nil {
+		return errors.New(`give one TaskInfo to a file, or a group of them as {"tasks": [...]}`)
+	}
+	return nil
+}
+
 func decode(text []byte, into any, unknown unknownFields) error {
 	var tree any
 	decoder := json.NewDecoder(bytes.NewReader(text))

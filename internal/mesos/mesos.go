@@ -14,17 +14,28 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/typed"
 )
 
 // RunFlags reads flags of `docker run`, each as "--name=value". It is given a
 // DockerInfo's parameters, which a nil one refuses.
 type RunFlags func(args []string) (*berthv1.TaskSpec, error)
 
-// IsTask tells a TaskInfo or a TaskGroupInfo from any other text.
+// IsTask tells a TaskInfo or a TaskGroupInfo from a job file. It also knows one
+// whose JSON is a little off, so that its author hears of that.
 func IsTask(text []byte) bool {
 	keys := topKeys(text)
-	return slices.ContainsFunc([]string{"task_id", "agent_id", "slave_id", "resources", "container", "tasks"},
-		func(key string) bool { return keys[key] != nil })
+	if keys["image"] == nil && (keys["resources"] != nil || keys["container"] != nil || keys["tasks"] != nil) {
+		return true
+	}
+	documents, _ := typed.Parse("", string(text)) // A job file's reader reports the mistake.
+	return slices.ContainsFunc(documents, hasTaskID)
+}
+
+func hasTaskID(node typed.Node) bool {
+	return slices.ContainsFunc(node.Children, func(child typed.Node) bool {
+		return child.Key == "task_id" || (node.Kind == typed.List || child.Key == "tasks") && hasTaskID(child)
+	})
 }
 
 func topKeys(text []byte) (keys map[string]json.RawMessage) {
@@ -35,6 +46,9 @@ func topKeys(text []byte) (keys map[string]json.RawMessage) {
 // Task translates a TaskInfo, or a TaskGroupInfo to a task with a group. A field
 // that Mesos doesn't have is an error.
 func Task(text []byte, flags RunFlags) (*berthv1.TaskSpec, error) {
+	if err := checkSyntax(text); err != nil {
+		return nil, err
+	}
 	if topKeys(text)["tasks"] != nil {
 		var group taskGroupInfo
 		if err := decode(text, &group, refuseUnknown); err != nil {
@@ -91,8 +105,8 @@ func Container(text []byte, parent *berthv1.Task, session bool, flags RunFlags) 
 		}
 	}
 	for i, p := range call.Container.Docker.Parameters {
-		// The daemon would read the file with its own rights, and the rest can lead to the queue.
-		if slices.Contains([]string{"env-file", "after", "preemptible", "priority", "restart", "node", "reschedule"}, p.Key) {
+		// The daemon would read the file with its own rights, and the rest can lead to the queue, or past it.
+		if slices.Contains([]string{"env-file", "after", "preemptible", "priority", "restart", "node", "reschedule", "time-limit"}, p.Key) {
 			return nil, fmt.Errorf("container.docker.parameters[%d]: the agent's API doesn't take %q; drop it, or use `berth submit`", i, p.Key)
 		}
 	}

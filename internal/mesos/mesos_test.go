@@ -112,6 +112,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		{`"resources": [` + scalar("cpus", "-1", "") + `]`, "resources[0].scalar.value: give a number"},
 		{`"resources": [` + scalar("cpus", "1", `, "role": "a"`) + "," + scalar("mem", "1", `, "role": "b"`) + `]`, "one role"},
 		{`"resources": [{"name": "gpus"}]`, "the amount of gpus"},
+		{`"resources": [` + scalar("gpus", "null", "") + `]`, "the amount of gpus"},
 		{`"resources": [` + scalar("mem", "64", "") + `], "limits": {"mem": {"value": 32}}`, "limits.mem"},
 		{`"comand": {}`, `comand: there is no such field; did you mean "command"?`},
 		{`"command": {"Value": "x"}`, "command.Value: there is no such field"},
@@ -147,7 +148,7 @@ func TestAGroupsParentHoldsWhatItsTasksShare(t *testing.T) {
 		"kill_policy": {"grace_period": {"nanoseconds": 3000000000}}, ` + docker(`"network": "BRIDGE", "port_mappings": [{"container_port": 80}]`))
 	second := `{"task_id": {"value": "u"}, "resources": [` + scalar("gpus", "2", "") + "," + scalar("cpus", "0.2", "") + `]}`
 	got, err := mesos.Task([]byte(`{"tasks": [`+first+","+second+`]}`), nil)
-	wantSpec(t, "the group", got, err, parse(t, `{"image": "busybox", "entrypoint": {"args": ["sleep"]}, "command": ["2147483647"], "mesos": {},
+	wantSpec(t, "the group", got, err, parse(t, `{"image": "busybox", "entrypoint": {}, "command": ["sleep", "2147483647"], "mesos": {},
 		"gpus": {"count": 3}, "cpus": 0.3, "role": "ml", "network": "bridge", "ports": [{"containerPort": 80}], "stopTimeout": "6s", "group": [
 		{"name": "t", "image": "busybox", "cpus": 0.1, "stopTimeout": "3s", "mesos": {"taskId": "t", "taskName": "My task"}},
 		{"name": "u", "image": "busybox", "cpus": 0.2, "mesos": {"taskId": "u", "startInSandbox": true}}]}`))
@@ -205,6 +206,8 @@ func TestEveryIDHasANameOfItsOwn(t *testing.T) {
 func TestAJobFileIsNotTakenForATaskInfo(t *testing.T) {
 	for text, want := range map[string]bool{
 		task(""): true, `{"tasks": []}`: true, `{"name": "t", "image": "busybox", "command": "true"}`: false, `[]`: false, "image: x": false,
+		`{"task_id": {"value": "t"},}`: true, `{"tasks": [{"task_id": {}},]}`: true, "[" + task("") + "]": true, `{"container": {}}`: true,
+		`{"image": "x", "resources": {}}`: false, "image: x\nenv: {task_id: 1}": false,
 	} {
 		if mesos.IsTask([]byte(text)) != want {
 			t.Errorf("%s: want %t", text, want)

@@ -21,10 +21,10 @@ func (w workload) fillResources(spec *berthv1.TaskSpec) error {
 		case r.Name == "ports":
 		case !slices.Contains([]string{"cpus", "mem", "gpus", "disk"}, r.Name):
 			return refusal(fmt.Sprintf("resources[%d], %.60q", i, r.Name), "it takes cpus, mem, gpus, disk and ports, so drop any other")
-		case r.Scalar == nil:
+		case r.Scalar.Value == nil:
 			return fmt.Errorf(`resources[%d]: give the amount of %s, as in "type": "SCALAR", "scalar": {"value": 1}`, i, r.Name)
 		default:
-			sums[r.Name] += r.Scalar.Value
+			sums[r.Name] += *r.Scalar.Value
 		}
 		if spec.Role = cmp.Or(spec.GetRole(), role); role != "" && role != spec.GetRole() {
 			return fmt.Errorf("resources[%d]: a task has one role, not both %.80q and %.80q; choose one", i, spec.GetRole(), role)

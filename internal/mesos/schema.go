@@ -58,8 +58,8 @@ type labels struct {
 type resource struct {
 	Name   string `json:"name"`
 	Type   string `json:"type"`
-	Scalar *struct {
-		Value number `json:"value"`
+	Scalar struct {
+		Value *number `json:"value"`
 	} `json:"scalar"`
 	Ranges struct {
 		Range []portRange `json:"range"`

@@ -162,7 +162,7 @@ func (w *sweep) exit() messages.Exit {
 // forgetMembers deletes the tasks of all an array's attempts.
 func (s *step) forgetMembers(ctx context.Context) error {
 	if s.record.Facts.Tally == nil {
-		return nil
+		return s.forgetGroup(ctx)
 	}
 	var removals errgroup.Group
 	removals.SetLimit(parallelRemovals)

@@ -91,7 +91,11 @@ type memberError struct {
 }
 
 func (e memberError) Error() string {
-	return fmt.Sprintf("its task %s ended as %s with code %d", e.name, e.outcome.State, e.outcome.Code)
+	text := fmt.Sprintf("its task %s ended as %s with code %d", e.name, e.outcome.State, e.outcome.Code)
+	if e.outcome.Reason != "" {
+		text += ": " + e.outcome.Reason
+	}
+	return text
 }
 
 // runGroup returns nil if it was interrupted.
@@ -149,4 +153,14 @@ func (s *step) followGroup(ctx context.Context) error {
 		})
 	}
 	return members.Wait()
+}
+
+// forgetGroup frees the names of a group's tasks, so that it can be submitted again.
+func (s *step) forgetGroup(ctx context.Context) error {
+	for index := range s.record.Spec.GetGroup() {
+		if err := s.Peers.Discard(ctx, MemberID(s.attempt, index)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -105,7 +105,9 @@ const unserved = `UNKNOWN GET_LOGGING_LEVEL SET_LOGGING_LEVEL LIST_FILES READ_FI
 	UPDATE_RESOURCE_PROVIDER_CONFIG REMOVE_RESOURCE_PROVIDER_CONFIG MARK_RESOURCE_PROVIDER_GONE PRUNE_IMAGES`
 
 func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := a.serve(w, r); err != nil {
+	if err := a.serve(w, r); errors.Is(err, errInUse) {
+		w.WriteHeader(http.StatusAccepted)
+	} else if err != nil {
 		status, text := statusOf(err)
 		http.Error(w, text, status)
 	}

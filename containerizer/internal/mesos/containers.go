@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"syscall"
 
 	"connectrpc.com/connect"
@@ -40,9 +41,8 @@ func (a *Agent) launch(ctx context.Context, c *call, session bool) (*berthv1.Tas
 	if err != nil {
 		return nil, fail(http.StatusBadRequest, "%v", err)
 	}
-	inUse := statusError{status: http.StatusAccepted}
 	if holder, err := a.find(ctx, id); err == nil && !holder.Ended() {
-		return nil, inUse
+		return nil, errInUse
 	}
 	task, err := a.API.Launch(ctx, spec)
 	if err == nil {
@@ -52,7 +52,7 @@ func (a *Agent) launch(ctx context.Context, c *call, session bool) (*berthv1.Tas
 	case connect.CodeAlreadyExists:
 		// A launch that raced this one, unless it is an ended task's name that is in the way.
 		if holder, err := a.find(ctx, id); err == nil && (!holder.Ended() || launchedAs(holder) != "") {
-			return nil, inUse
+			return nil, errInUse
 		}
 		fallthrough
 	case connect.CodeNotFound, connect.CodeFailedPrecondition, connect.CodeResourceExhausted:
@@ -63,10 +63,13 @@ func (a *Agent) launch(ctx context.Context, c *call, session bool) (*berthv1.Tas
 }
 
 func launchFailed(why string) error {
-	return fail(http.StatusBadRequest, "Failed to launch container: %s", why)
+	return fail(http.StatusBadRequest, "Failed to launch container: %s", strings.TrimSuffix(why, "; drop --no-wait to queue"))
 }
 
-var errStarted = errors.New("the task has started")
+var (
+	errInUse   = errors.New("the id is in use")
+	errStarted = errors.New("the task has started")
+)
 
 func (a *Agent) awaitStart(ctx context.Context, task *berthv1.Task) error {
 	err := a.API.Watch(ctx, task.GetId(), func(now *berthv1.Task) error {
@@ -140,11 +143,30 @@ func (a *Agent) removeContainer(ctx context.Context, c *call) (object, error) {
 		return nil, fail(http.StatusInternalServerError, "Unknown root container %s", root)
 	}
 	task, err := a.find(ctx, id)
-	if err == nil {
-		err = a.API.Remove(ctx, task.GetId())
-	}
 	if isNotFound(err) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return nil, err
+	tasks, err := a.API.Tasks(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	return nil, a.removeTree(ctx, task.GetId(), tasks)
+}
+
+// removeTree takes the nested containers too, since no id would lead to them afterwards.
+func (a *Agent) removeTree(ctx context.Context, id string, tasks []*berthv1.Task) error {
+	if err := a.API.Remove(ctx, id); err != nil && !isNotFound(err) {
+		return err
+	}
+	for _, task := range tasks {
+		if task.GetParent() == id {
+			// An admin's session is not for its parent's owner to remove.
+			if err := a.removeTree(ctx, task.GetId(), tasks); err != nil && connect.CodeOf(err) != connect.CodePermissionDenied {
+				return err
+			}
+		}
+	}
+	return nil
 }

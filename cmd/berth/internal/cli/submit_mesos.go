@@ -13,12 +13,17 @@ import (
 	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/internal/mesos"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/typed"
 )
 
 const groupPoll = 50 * time.Millisecond
 
 // submitMesos submits a TaskInfo or a TaskGroupInfo, which is one launch.
 func (a *app) submitMesos(ctx context.Context, daemon *client.Client, name, text string, dryRun bool) error {
+	// JSON's own reader would let a repeated field replace the first.
+	if _, err := typed.Parse(name, text); err != nil {
+		return err
+	}
 	spec, err := mesos.Task([]byte(text), runflags.Parse)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)

@@ -16,5 +16,8 @@ func (f *Flags) Values() map[string]string {
 			values[flag.Name] = flag.Value.String()
 		}
 	})
+	// A spelling's own value is unset when the other flag gave the setting.
+	values["docker-socket"], values["docker-remove-delay"] = strings.TrimPrefix(values["docker-host"], "unix://"), values["keep-for"]
+	delete(values, "no-docker-kill-orphans")
 	return values
 }
