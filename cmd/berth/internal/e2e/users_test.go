@@ -26,6 +26,7 @@ func TestUsers(t *testing.T) {
 		"root never walks into a mount":                   usersGainNothingFromTheEngine,
 		"copies are made with the caller's rights":        usersCopyAsThemselves,
 		"files are fetched with the caller's rights":      usersFetchWithTheirOwnRights,
+		"Mesos's API gives no more rights":                usersHaveTheirOwnRightsAtTheAgent,
 		"a hung mount stalls only its own task":           usersHungMountStallsOneTask,
 		"a build makes a tag of the caller's own":         usersBuildTheirOwnImages,
 		"a build has no privileges":                       usersBuildWithoutPrivileges,
