@@ -50,6 +50,8 @@ func TestWhatTheDocsShowWorks(t *testing.T) {
 	wantContains(t, "the users' page", shell(blocks(t, "docs/users.md", "sh")...), "done\n", "epoch 1", "\n3\n")
 	wantContains(t, "the API's page", shell(blocks(t, "docs/api.md", "sh")...), `"finished"`)
 	n.removeAll()
+	wantContains(t, "the page on Mesos", shell(blocks(t, "docs/migrating.md", "sh")...), "working in /mnt/mesos/sandbox\n", `"exit_status":768`)
+	n.removeAll()
 	for _, file := range blocks(t, "docs/jobfiles.md", "yaml") {
 		check(t, os.WriteFile(filepath.Join(n.shared, "job.yaml"), []byte(file), 0o644))
 		wantEqual(t, "exit codes of "+file, strings.Trim(shell("berth wait $(berth submit job.yaml)"), "0\n"), "")
