@@ -115,6 +115,8 @@ func (d *assembly) openFleet(parts *actors.Config) (*api.Remote, *peers.Dialer, 
 	}
 	if strings.HasPrefix(d.Etcd[0], "https:") {
 		parts.Fleet.EtcdTLS = keyring.ToEtcd()
+	} else {
+		d.Logger.Warn("etcd has no TLS, so any account or task that reaches this machine's loopback can be root; use https unless all are admins")
 	}
 	return &api.Remote{Listener: listener, Keyring: keyring}, dialer, nil
 }

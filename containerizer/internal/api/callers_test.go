@@ -1,7 +1,10 @@
 package api
 
 import (
+	"encoding/base64"
+	"encoding/json"
 	"net"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -12,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/containerizer/internal/auth"
+	"github.com/berth/berth/containerizer/internal/peers"
 )
 
 // dialAsUser connects as someone other than root, who has no limit.
@@ -29,6 +33,25 @@ func dialAsUser(t *testing.T, address string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = conn.Close() })
+}
+
+func TestOnTheSocketNobodyCallsForAnother(t *testing.T) {
+	address := "@" + filepath.Dir(t.TempDir())
+	listener := must(net.ListenUnix("unix", &net.UnixAddr{Name: address}))
+	defer listener.Close()
+	dialAsUser(t, address)
+	conn := must(newDoor(listener, auth.NewDirectory(nil)).Accept())
+	defer conn.Close()
+
+	request := httptest.NewRequestWithContext(withCaller(t.Context(), conn), "POST", "/", nil)
+	request.Header.Set(peers.CallerHeader, base64.RawURLEncoding.EncodeToString(must(json.Marshal(root))))
+	request = must(identify(request))
+	if caller := callerOf(request.Context()); caller.Admin || caller.UID == 0 || peers.Relayed(request.Context()) {
+		t.Errorf("the caller is taken for %+v", caller)
+	}
+	answer := httptest.NewRecorder()
+	nodesOnly(http.NotFoundHandler()).ServeHTTP(answer, request)
+	wantText(t, answer.Body.String(), "nodes only")
 }
 
 func TestAUserIsToldOfTheLimitOnConnections(t *testing.T) {

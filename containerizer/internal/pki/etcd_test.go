@@ -1,0 +1,42 @@
+package pki
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/actors/etcdtest"
+)
+
+func TestARealEtcdAnswersNodesAndNoUser(t *testing.T) {
+	dir, keyring := newFleet(t)
+	file := func(name string) string { return filepath.Join(dir, etcd.folder(), name) }
+	spare := must(net.Listen("tcp", "127.0.0.1:0"))
+	_ = spare.Close()
+	server := etcdtest.StartWith(t, etcdtest.Options{URL: "https://" + spare.Addr().String(), Flags: []string{
+		"--client-cert-auth", "--trusted-ca-file", file(fleetFile), "--cert-file", file(certFile), "--key-file", file(keyFile),
+	}})
+	call := func(config *tls.Config) error {
+		client := http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}, Timeout: time.Minute}
+		response, err := client.Get(server.URL() + "/version")
+		if err != nil {
+			return err
+		}
+		return response.Body.Close()
+	}
+
+	// Left to itself, crypto/tls would not even show a certificate from an authority that etcd does not list.
+	asUser := keyring.ToEtcd()
+	asUser.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return readPair(filepath.Join(dir, ada.folder()))
+	}
+	if call(asUser) == nil {
+		t.Error("etcd answered a user")
+	}
+	if err := call(keyring.ToEtcd()); err != nil {
+		t.Errorf("etcd did not answer a node: %v", err)
+	}
+}
