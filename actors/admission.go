@@ -33,13 +33,16 @@ func (n *Node) Launch(ctx context.Context, caller messages.Identity, request *be
 	if len(request.GetKey()) > maxKeyBytes || len(request.GetRegistryAuth()) > maxAuthBytes {
 		return nil, Invalid.wrap(fmt.Errorf("a launch key may have %d bytes, and a registry's credentials %d", maxKeyBytes, maxAuthBytes))
 	}
+	if n.fleet != nil && request.GetSpec().GetParent() == "" {
+		return n.launchInFleet(ctx, caller, request)
+	}
 	c := n.crew.Load()
 	// Asked first, because the first call's own task may be what fills the node.
 	id, err := n.store.Launched(caller.UID, request.GetKey())
 	if err == nil && id == "" {
 		var record store.Record
 		if record, err = n.admit(ctx, c, caller, request); err == nil && request.GetDryRun() {
-			return &berthv1.Task{Name: record.Spec.GetName(), Role: record.Role, Uid: record.UID, User: record.User, Spec: record.Current()}, nil
+			return asUnderstood(record), nil
 		} else if err == nil {
 			id, err = record.ID, c.supervisor.Submit(ctx, record)
 		}
@@ -54,7 +57,13 @@ func (n *Node) Launch(ctx context.Context, caller messages.Identity, request *be
 	if err != nil {
 		return nil, err
 	}
+	n.publish(ctx, snapshot)
 	return n.describe(ctx, c, caller, snapshot)
+}
+
+// asUnderstood is the answer to a dry run.
+func asUnderstood(record store.Record) *berthv1.Task {
+	return &berthv1.Task{Name: record.Spec.GetName(), Role: record.Role, Uid: record.UID, User: record.User, Spec: record.Current(), Stays: record.Stays()}
 }
 
 // admit is the one check that every launch passes. It changes nothing.
@@ -91,15 +100,39 @@ func (n *Node) admit(ctx context.Context, c *crew, caller messages.Identity, req
 	if err := n.admitGroup(ctx, caller, record); err != nil {
 		return record, err
 	}
-	if err := c.supervisor.Vet(ctx, record); err != nil {
+	if n.fleet != nil && len(record.Ancestors) == 0 {
+		err = n.place(ctx, c, &record)
+	} else {
+		err = n.checkRoom(ctx, c, record)
+	}
+	if err != nil {
 		return record, err
+	}
+	return record, n.precheck(ctx, caller, spec)
+}
+
+// checkRoom refuses now what this node would refuse after the queue.
+func (n *Node) checkRoom(ctx context.Context, c *crew, record store.Record) error {
+	if node := record.Spec.GetNode(); n.fleet == nil && node != "" && node != hostName() {
+		return Invalid.wrap(fmt.Errorf("there is no node %s, since this machine is not in a fleet; drop --node", node))
+	}
+	if n.fleet != nil {
+		if holder, held := n.fleet.Named(record.Spec.GetName()); held {
+			return store.NameInUseError{Name: record.Spec.GetName(), Holder: holder}
+		}
+	}
+	if err := c.supervisor.Vet(ctx, record); err != nil {
+		return err
 	}
 	claim := container.Claim(record)
 	claim.Due = time.Now() // Its place will be at the back.
 	if err := c.Allocator.Admit(ctx, claim); err != nil {
-		return record, NoRoom.wrap(err)
+		return NoRoom.wrap(err)
 	}
-	return record, n.checkWorld(ctx, caller, spec)
+	if err := n.ping(ctx); err != nil {
+		return err
+	}
+	return n.checkPorts(ctx, record.Spec.TaskSpec)
 }
 
 func newRecord(ctx context.Context, caller messages.Identity, spec *berthv1.TaskSpec) store.Record {
@@ -127,9 +160,14 @@ func newRecord(ctx context.Context, caller messages.Identity, spec *berthv1.Task
 func (n *Node) nest(ctx context.Context, caller messages.Identity, record *store.Record) error {
 	spec := record.Spec
 	parent, err := n.findRunning(ctx, caller, spec.GetParent(), "nest a task in")
+	if to, elsewhere := errors.AsType[ElsewhereError](err); elsewhere {
+		return n.checkNestedAfar(spec.TaskSpec, to)
+	}
 	switch {
 	case err != nil:
 		return err
+	case spec.GetNode() != "" || spec.GetReschedule():
+		return Invalid.wrap(errors.New("a nested task runs where its parent does; drop --node and --reschedule"))
 	case len(parent.Ancestors) >= maxDepth:
 		return Invalid.wrap(fmt.Errorf("tasks nest at most %d deep; use one of %s's ancestors as the parent", maxDepth, spec.GetParent()))
 	case spec.GetRole() != "" && spec.GetRole() != parent.Role:
@@ -144,27 +182,28 @@ func (n *Node) nest(ctx context.Context, caller messages.Identity, record *store
 // may go to another task later.
 func (n *Node) dependencies(ctx context.Context, references []string) (ids []messages.TaskID, err error) {
 	for _, reference := range references {
-		_, snapshot, err := n.find(ctx, reference)
+		record, err := n.findAnywhere(ctx, reference)
 		if err != nil {
 			return nil, fmt.Errorf("--after: %w", err)
 		}
-		if id := snapshot.Record.ID; snapshot.State.Status() != berthv1.TaskFinished && !slices.Contains(ids, id) {
-			ids = append(ids, id)
+		if lifecycle.CheckDependency(record.ID, record.Facts.Final()) != nil && !slices.Contains(ids, record.ID) {
+			ids = append(ids, record.ID)
 		}
 	}
 	return ids, nil
 }
 
-// checkWorld refuses now what the engine or the file system would refuse after the queue.
-func (n *Node) checkWorld(ctx context.Context, caller messages.Identity, spec *berthv1.TaskSpec) error {
-	asking, cancel := context.WithTimeout(ctx, pingTimeout)
+func (n *Node) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	err := n.executor.Ping(asking)
-	if err == nil && len(spec.GetPorts()) > 0 {
-		err = n.executor.CheckPorts(asking, spec.GetPorts())
+	return NotNow.wrap(n.executor.Ping(ctx))
+}
+
+func (n *Node) checkPorts(ctx context.Context, spec *berthv1.TaskSpec) error {
+	if len(spec.GetPorts()) == 0 {
+		return nil
 	}
-	if err != nil {
-		return NotNow.wrap(err)
-	}
-	return n.precheck(ctx, caller, spec)
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	return NotNow.wrap(n.executor.CheckPorts(ctx, spec.GetPorts()))
 }

@@ -58,6 +58,9 @@ func (n *Node) assemble(ctx context.Context) (err error) {
 		Store: n.store, Isolation: isolation.Spawn(c.system, n.isolator), Executor: n.executor, Peers: c.supervisor,
 		ShuttingDown: n.isolator.ShuttingDown, Held: n.governance.held, Export: n.config.Export, Log: n.config.Logger,
 	}
+	if n.fleet != nil {
+		c.Peers, c.Fleet = fleetPeers{c.supervisor, n.fleet}, n.fleet
+	}
 	if err := n.spareOrphans(ctx, c); err != nil {
 		return err
 	}
@@ -67,7 +70,8 @@ func (n *Node) assemble(ctx context.Context) (err error) {
 
 	sample := n.machine.Sample(ctx)
 	n.recoverFilters(ctx, c, records, sample.Inventory)
-	scheduler, err := container.Reschedule(n.capacity, n.governance.policy(), c.spared.withhold(monitor.View(sample, marks)), records, time.Now())
+	granted := slices.DeleteFunc(slices.Clone(records), c.AwaitsOffer)
+	scheduler, err := container.Reschedule(n.capacity, n.governance.local(), c.spared.withhold(monitor.View(sample, marks)), granted, time.Now())
 	if err != nil {
 		return fmt.Errorf("%s contradicts itself (%w); see \"A damaged or missing store\" in docs/reliability.md", store.FileName, err)
 	}

@@ -25,7 +25,8 @@ func (n *Node) Stop(ctx context.Context, caller messages.Identity, reference str
 		return nil, Invalid.wrap(fmt.Errorf("a grace period of %s is out of range; give one from 0 to %s", grace, maxGrace))
 	}
 	c, snapshot, err := n.findOwn(ctx, caller, reference, "stop")
-	if err != nil {
+	entry := unheld(err)
+	if err != nil && entry == nil {
 		return nil, err
 	}
 	if grace == nil {
@@ -34,14 +35,18 @@ func (n *Node) Stop(ctx context.Context, caller messages.Identity, reference str
 	if !caller.Admin {
 		grace = new(min(*grace, container.MaxImposedGrace)) // The idle policy does not follow a task that is stopping.
 	}
-	if snapshot, err = c.stop(ctx, snapshot, *grace); err != nil {
+	if entry != nil {
+		return n.stopUnheld(ctx, caller, entry.ID, *grace)
+	}
+	if snapshot, err = c.stop(ctx, snapshot, lifecycle.StopIn(*grace, "")); err != nil {
 		return nil, err
 	}
+	n.publish(ctx, snapshot)
 	return n.describe(ctx, c, caller, snapshot)
 }
 
-func (c *crew) stop(ctx context.Context, snapshot *supervisor.Snapshot, grace time.Duration) (*supervisor.Snapshot, error) {
-	c.supervisor.Stop(snapshot.Record.ID, grace)
+func (c *crew) stop(ctx context.Context, snapshot *supervisor.Snapshot, stop lifecycle.Stop) (*supervisor.Snapshot, error) {
+	c.supervisor.Stop(snapshot.Record.ID, stop)
 	return c.supervisor.Await(ctx, snapshot, (*supervisor.Snapshot).Ended)
 }
 
@@ -71,19 +76,26 @@ func (n *Node) Signal(ctx context.Context, caller messages.Identity, reference s
 // force it first kills a task that has not ended.
 func (n *Node) Remove(ctx context.Context, caller messages.Identity, reference string, force bool) error {
 	c, snapshot, err := n.findOwn(ctx, caller, reference, "remove")
-	if err != nil {
+	if entry := unheld(err); entry != nil {
+		return n.removeUnheld(ctx, caller, entry, force)
+	} else if err != nil {
 		return err
 	}
 	if !snapshot.Ended() {
 		if !force {
-			return NotNow.wrap(fmt.Errorf("task %s is %s; stop it first, or use `berth rm -f`", reference, snapshot.State.Status()))
+			return errNotEnded(reference, snapshot.State.Status())
 		}
-		if snapshot, err = c.stop(ctx, snapshot, 0); err != nil {
+		if snapshot, err = c.stop(ctx, snapshot, lifecycle.StopIn(0, "")); err != nil {
 			return err
 		}
 	}
 	if err := c.supervisor.Request(ctx, snapshot.Record, lifecycle.Forget{}); err != nil {
 		return NotNow.wrap(fmt.Errorf("task %s is not removed yet, but berth will keep trying: %w", reference, err))
 	}
+	n.publish(ctx, snapshot)
 	return nil
+}
+
+func errNotEnded(reference, state string) error {
+	return NotNow.wrap(fmt.Errorf("task %s is %s; stop it first, or use `berth rm -f`", reference, state))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/fleet"
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/actors/internal/supervisor"
@@ -29,7 +30,7 @@ const (
 	NotNow
 	// NoRoom is a task that the node's resources, disk or limits can't take.
 	NoRoom
-	// Restarting is a request to repeat: the actors are stopping or being rebuilt.
+	// Restarting is a request to repeat: the actors are stopping or being rebuilt, or the task is on its way to a node.
 	Restarting
 )
 
@@ -49,7 +50,8 @@ func KindOf(err error) Kind {
 		return Invalid
 	case errors.As(err, new(store.NameInUseError)):
 		return NameInUse
-	case errors.Is(err, supervisor.ErrPortTaken), errors.Is(err, container.ErrParentEnding):
+	case errors.Is(err, supervisor.ErrPortTaken), errors.Is(err, container.ErrParentEnding),
+		errors.Is(err, fleet.ErrEtcdDown), errors.As(err, new(unheldError)):
 		return NotNow
 	case errors.Is(err, store.ErrDiskFull), errors.Is(err, supervisor.ErrTooManyTasks), errors.Is(err, supervisor.ErrBehind):
 		return NoRoom

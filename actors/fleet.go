@@ -3,13 +3,12 @@ package actors
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/http"
-	"os"
+	"time"
 
-	"github.com/berth/berth/messages"
-	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/actors/internal/fleet"
+	"github.com/berth/berth/actors/internal/supervisor"
 )
 
 // FleetConfig makes a node one of a fleet.
@@ -30,30 +29,47 @@ type ElsewhereError struct{ Task, Node, Address string }
 
 func (e ElsewhereError) Error() string { return fmt.Sprintf("task %s is on node %s", e.Task, e.Node) }
 
-var errAlone = errors.New("this machine is not in a fleet; see docs/fleet.md")
+// newMember returns nil on a machine alone.
+func (n *Node) newMember() (*fleet.Member, error) {
+	config := n.config.Fleet
+	if config == nil {
+		return nil, nil
+	}
+	return fleet.New(fleet.Config{
+		Etcd: config.Etcd, EtcdTLS: config.EtcdTLS, Name: config.Name, Instance: n.config.Instance, Address: config.Advertise,
+		Version: config.Version, Peer: config.Peer, Host: fleetHost{n}, Export: n.config.Export, Log: n.config.Logger,
+		Keep: func(age time.Duration, newer int) bool {
+			return age < minKeep || age < n.config.KeepFor && newer < n.config.KeepCount
+		},
+	})
+}
 
-// PeerHandler answers the other nodes' questions. Nobody else may reach it.
+// name is empty on a machine alone.
+func (n *Node) name() string {
+	if n.fleet == nil {
+		return ""
+	}
+	return n.fleet.Name
+}
+
+func (n *Node) leaveFleet() {
+	if n.fleet != nil {
+		n.fleet.Close()
+	}
+}
+
+// PeerHandler answers the questions of the fleet's other nodes. Nobody else may
+// reach it. The handler is nil on a machine alone.
 func (n *Node) PeerHandler() (prefix string, handler http.Handler) {
-	return "/berth.fleet.v1/", http.NotFoundHandler()
+	if n.fleet == nil {
+		return "", nil
+	}
+	return fleet.PeerPrefix, n.fleet.Handler()
 }
 
-// Nodes lists the fleet by name, as it was last known. A machine alone has one row.
-func (n *Node) Nodes(ctx context.Context) ([]*berthv1.Node, error) {
-	name, err := os.Hostname()
-	return []*berthv1.Node{{Name: name, State: berthv1.NodeReady}}, errors.Join(err, ctx.Err())
-}
-
-// DrainNode keeps new tasks from a node.
-func (n *Node) DrainNode(context.Context, messages.Identity, string) error {
-	return NotNow.wrap(errAlone)
-}
-
-// UndrainNode undoes DrainNode.
-func (n *Node) UndrainNode(context.Context, messages.Identity, string) error {
-	return NotNow.wrap(errAlone)
-}
-
-// Unheld is Tasks for what no answering node lists.
-func (n *Node) Unheld(ctx context.Context, _ messages.Identity, all bool, array string, unanswered []string) ([]*berthv1.Task, error) {
-	return nil, ctx.Err()
+// publish lets a user who has heard of a change here find it on any node.
+func (n *Node) publish(ctx context.Context, snapshot *supervisor.Snapshot) {
+	if n.fleet != nil {
+		n.fleet.Flush(ctx, snapshot.Record.ID)
+	}
 }

@@ -23,6 +23,7 @@ func (n *Node) GPUs(ctx context.Context) (*berthv1.ListGpusResponse, error) {
 	list := &berthv1.ListGpusResponse{Problem: utf8(cmp.Or(all.Inventory.Broken, all.Inventory.Absent))}
 	for _, status := range all.GPUs {
 		g := presentGPU(status)
+		g.Node = n.name()
 		for _, holder := range status.Holders {
 			owner, err := c.supervisor.Look(ctx, holder.Attempt.Task)
 			if err != nil && !errors.Is(err, store.ErrNotFound) {

@@ -4,12 +4,14 @@ package actors
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/actors/internal/container"
+	"github.com/berth/berth/actors/internal/fleet"
 	"github.com/berth/berth/actors/internal/isolation"
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/monitor"
@@ -66,6 +68,8 @@ type Node struct {
 	store      *store.Store
 	capacity   schedule.Scalars
 	governance *governance
+	// fleet is nil on a machine alone.
+	fleet *fleet.Member
 
 	crew    atomic.Pointer[crew]
 	stop    context.CancelFunc
@@ -113,15 +117,24 @@ func start(ctx context.Context, config Config, parts parts) (*Node, error) {
 	if n.store, err = n.openStore(ctx); err != nil {
 		return nil, err
 	}
-	if n.governance, err = newGovernance(config, n.store); err == nil {
+	if n.fleet, err = n.newMember(); err == nil {
+		n.governance, err = newGovernance(config, n.store, n.fleet)
+	}
+	if err == nil {
 		err = n.assemble(ctx)
 	}
 	if err != nil {
+		n.leaveFleet()
 		_ = n.store.Close()
 		return nil, err
 	}
 	ctx, n.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go n.supervise(ctx)
+	if n.fleet != nil {
+		if err := n.fleet.Start(); err != nil {
+			return nil, errors.Join(err, n.Close())
+		}
+	}
 	return n, nil
 }
 
@@ -149,6 +162,7 @@ func (n *Node) supervise(ctx context.Context) {
 
 // Close stops the actors and closes the store. Tasks go on.
 func (n *Node) Close() error {
+	n.leaveFleet()
 	n.stop()
 	<-n.stopped
 	return n.store.Close()

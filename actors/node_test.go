@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -31,7 +32,7 @@ func TestAStepThatAnswersAfterTheDestroyGivesBackWhatItGot(t *testing.T) {
 		reached, release := r.hold(step)
 		id := r.launch(t, "sleep 600")
 		<-reached
-		r.crew.Load().supervisor.Stop(messages.TaskID(id), 0)
+		r.crew.Load().supervisor.Stop(messages.TaskID(id), lifecycle.StopIn(0, ""))
 		r.await(t, id, in(berthv1.TaskStopping))
 		if state := r.gpuState(t); step != "pull" && state != berthv1.GpuAllocated {
 			t.Errorf("%s: the GPU is %s while the step is in flight", step, state)

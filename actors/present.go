@@ -26,7 +26,7 @@ type surroundings struct {
 }
 
 // survey asks the allocator only for what the tasks need.
-func survey(ctx context.Context, c *crew, caller messages.Identity, tasks ...*supervisor.Snapshot) (around surroundings, err error) {
+func (n *Node) survey(ctx context.Context, c *crew, caller messages.Identity, tasks ...*supervisor.Snapshot) (around surroundings, err error) {
 	around.caller = caller
 	switch queued := slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return s.State.Phase == lifecycle.Allocating }); {
 	case queued && len(tasks) == 1:
@@ -38,6 +38,9 @@ func survey(ctx context.Context, c *crew, caller messages.Identity, tasks ...*su
 	}
 	if err == nil && slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return s.State.Phase == lifecycle.Sweeping }) {
 		around.waits, err = withArrays(ctx, c, around.waits, tasks)
+	}
+	if err == nil && n.fleet != nil {
+		around.waits = n.withFleet(ctx, around.waits, tasks)
 	}
 	if err == nil && slices.ContainsFunc(tasks, func(s *supervisor.Snapshot) bool { return len(s.State.Attempt.GPUs) > 0 }) {
 		all, err := c.Allocator.Survey(ctx)
@@ -67,7 +70,7 @@ func withArrays(ctx context.Context, c *crew, waits map[messages.AttemptID]sched
 }
 
 func (n *Node) describe(ctx context.Context, c *crew, caller messages.Identity, snapshot *supervisor.Snapshot) (*berthv1.Task, error) {
-	around, err := survey(ctx, c, caller, snapshot)
+	around, err := n.survey(ctx, c, caller, snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -86,10 +89,12 @@ func (n *Node) present(snapshot *supervisor.Snapshot, around surroundings) *bert
 		Attempt: int32(attempt.Number), ImageId: attempt.Image.ID,
 		DockerId: attempt.Progress.DockerID, ExecutorPid: int32(attempt.Progress.ExecutorPID),
 		CreatedAt: stamp(record.CreatedAt), StartedAt: stamp(attempt.Progress.StartedAt),
-		ExpectedStart: stamp(wait.Start), Deadline: stamp(state.Deadline()),
+		ExpectedStart: stamp(wait.Start), Deadline: stamp(state.Deadline()), Node: n.name(), Stays: utf8(record.Stays()),
 	}
 	for _, granted := range attempt.GPUs {
-		task.Gpus = append(task.Gpus, presentGranted(granted, around.gpus))
+		g := presentGranted(granted, around.gpus)
+		g.Node = n.name()
+		task.Gpus = append(task.Gpus, g)
 	}
 	for _, fault := range attempt.Faults {
 		task.GpuFaults = append(task.GpuFaults, utf8(fault.Cause))
@@ -155,7 +160,7 @@ func presentGranted(granted lifecycle.GPU, now []schedule.Status) *berthv1.Gpu {
 
 func reason(state lifecycle.State, wait schedule.Wait) string {
 	attempt := state.Attempt
-	var queued, fault string
+	queued, fault := wait.Reason, ""
 	if wait.Place > 0 {
 		queued = fmt.Sprintf("%s; number %d in the queue", wait.Reason, wait.Place)
 	}

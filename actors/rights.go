@@ -223,7 +223,7 @@ func redact(task *berthv1.Task) {
 	if ids := spec.GetMesos(); ids != nil { // They say no more than its name.
 		task.Spec.Mesos = &berthv1.Mesos{TaskId: ids.GetTaskId(), ContainerId: ids.GetContainerId()}
 	}
-	task.Sandbox, task.ImageId = "", ""
+	task.Sandbox, task.ImageId, task.Stays = "", "", ""
 	// Any reason but the queue's can quote the engine, and so a command or a path.
 	if task.GetState() != berthv1.TaskQueued || task.GetQueuePosition() == 0 {
 		task.Reason = ""

@@ -14,15 +14,22 @@ import (
 
 // Logs emits a task's output. With follow it goes on until the task has ended.
 func (n *Node) Logs(ctx context.Context, caller messages.Identity, request *berthv1.ReadLogsRequest, emit func(messages.LogChunk) error) error {
-	c, snapshot, err := n.findOwn(ctx, caller, request.GetTask(), "read the logs of")
-	if err != nil {
+	find := n.findOwn
+	if request.GetFollow() {
+		find = n.findHeld
+	}
+	c, snapshot, err := find(ctx, caller, request.GetTask(), "read the logs of")
+	if entry := unheld(err); entry != nil && entry.Status == nil {
+		return nil // It has written nothing.
+	} else if err != nil {
 		return err
 	}
-	offset, since := request.GetOffset(), time.Time{}
+	base := snapshot.Record.LogBase()
+	offset, since := max(request.GetOffset(), base)-base, time.Time{}
 	if request.GetSince() != nil {
 		since = request.GetSince().AsTime()
 	}
-	if offset == 0 && (request.Tail != nil || !since.IsZero()) {
+	if request.GetOffset() == 0 && (request.Tail != nil || !since.IsZero()) {
 		if offset, err = n.executor.LogOffset(snapshot.Record.ID, request.Tail, since); err != nil {
 			return err
 		}
@@ -42,7 +49,11 @@ func (n *Node) Logs(ctx context.Context, caller messages.Identity, request *bert
 	} else {
 		close(complete)
 	}
-	if err := n.executor.ReadLogs(ctx, snapshot.Record.ID, offset, complete, emit); err != nil {
+	err = n.executor.ReadLogs(ctx, snapshot.Record.ID, offset, complete, func(chunk messages.LogChunk) error {
+		chunk.NextOffset += base
+		return emit(chunk)
+	})
+	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
@@ -50,6 +61,11 @@ func (n *Node) Logs(ctx context.Context, caller messages.Identity, request *bert
 
 // Input waits for a task to run, then passes it what next gives, until that is io.EOF.
 func (n *Node) Input(ctx context.Context, caller messages.Identity, reference string, next func() (*berthv1.Input, error)) error {
+	if _, _, err := n.findHeld(ctx, caller, reference, "attach to"); unheld(err) != nil {
+		return nil // It has ended.
+	} else if err != nil {
+		return err
+	}
 	c, snapshot, err := n.findInside(ctx, caller, reference, "attach to")
 	if err != nil {
 		return err

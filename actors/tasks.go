@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/berth/berth/actors/internal/fleet"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/supervisor"
 	"github.com/berth/berth/messages"
@@ -20,7 +21,9 @@ const queueRefresh = time.Second
 // Task returns the task that reference names: by id, name or a prefix of its id.
 func (n *Node) Task(ctx context.Context, caller messages.Identity, reference string) (*berthv1.Task, error) {
 	c, snapshot, err := n.find(ctx, reference)
-	if err != nil {
+	if entry := unheld(err); entry != nil {
+		return n.describeEntry(ctx, caller, entry), nil
+	} else if err != nil {
 		return nil, err
 	}
 	return n.describe(ctx, c, caller, snapshot)
@@ -32,11 +35,9 @@ const EveryArray = "*"
 // Tasks returns the tasks that have not ended, or all of them, newest first. An
 // array's own tasks are listed only if array names it, and then alone.
 func (n *Node) Tasks(ctx context.Context, caller messages.Identity, all bool, array string) (tasks []*berthv1.Task, err error) {
-	var arrayID messages.TaskID
-	if array != "" && array != EveryArray {
-		if arrayID, err = n.store.Resolve(array); err != nil {
-			return nil, err
-		}
+	arrayID, err := n.arrayID(ctx, array)
+	if err != nil {
+		return nil, err
 	}
 	c := n.crew.Load()
 	snapshots, err := c.supervisor.List(ctx)
@@ -48,12 +49,12 @@ func (n *Node) Tasks(ctx context.Context, caller messages.Identity, all bool, ar
 	}
 	snapshots = slices.DeleteFunc(snapshots, func(s *supervisor.Snapshot) bool {
 		unasked := !all && s.Ended() || array != EveryArray && s.Record.Array != arrayID
-		return unasked || s.State.Phase == lifecycle.Admitting || s.State.Phase == lifecycle.Gone
+		return unasked || !n.has(s)
 	})
 	slices.SortFunc(snapshots, func(a, b *supervisor.Snapshot) int {
 		return cmp.Or(b.Record.CreatedAt.Compare(a.Record.CreatedAt), cmp.Compare(a.Record.ID, b.Record.ID))
 	})
-	around, err := survey(ctx, c, caller, snapshots...)
+	around, err := n.survey(ctx, c, caller, snapshots...)
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +62,13 @@ func (n *Node) Tasks(ctx context.Context, caller messages.Identity, all bool, ar
 		tasks = append(tasks, n.present(snapshot, around))
 	}
 	return tasks, nil
+}
+
+func (n *Node) arrayID(ctx context.Context, array string) (messages.TaskID, error) {
+	if array == "" || array == EveryArray {
+		return "", nil
+	}
+	return n.resolve(ctx, array)
 }
 
 func (n *Node) withEnded(live []*supervisor.Snapshot, array string) ([]*supervisor.Snapshot, error) {
@@ -79,15 +87,36 @@ func (n *Node) withEnded(live []*supervisor.Snapshot, array string) ([]*supervis
 
 // Watch calls changed with a task now and at each change, until it has ended.
 func (n *Node) Watch(ctx context.Context, caller messages.Identity, reference string, changed func(*berthv1.Task) error) error {
-	c, snapshot, err := n.find(ctx, reference)
 	var last *berthv1.Task
-	for err == nil {
-		var task *berthv1.Task
-		if task, err = n.describe(ctx, c, caller, snapshot); err != nil {
-			break
+	show := func(task *berthv1.Task) error {
+		if proto.Equal(last, task) {
+			return nil
 		}
-		if !proto.Equal(last, task) {
-			last, err = task, changed(task)
+		last = task
+		return changed(task)
+	}
+	for {
+		c, snapshot, err := n.find(ctx, reference)
+		if entry := unheld(err); entry != nil {
+			reference, err = string(entry.ID), n.watchUnheld(ctx, caller, entry.ID, show)
+		} else if err == nil {
+			reference, err = string(snapshot.Record.ID), n.watchOwn(ctx, c, caller, snapshot, show)
+		}
+		if err != nil || last.Ended() {
+			return err
+		}
+	}
+}
+
+// watchOwn is Watch for as long as the task is this node's.
+func (n *Node) watchOwn(ctx context.Context, c *crew, caller messages.Identity, snapshot *supervisor.Snapshot, changed func(*berthv1.Task) error) (err error) {
+	for err == nil && (n.fleet == nil || !n.fleet.Stale(n.fleet.Name, snapshot.Record.ID)) {
+		if snapshot.Ended() {
+			n.publish(ctx, snapshot)
+		}
+		var task *berthv1.Task
+		if task, err = n.describe(ctx, c, caller, snapshot); err == nil {
+			err = changed(task)
 		}
 		if err != nil || task.Ended() {
 			break
@@ -103,8 +132,18 @@ func (n *Node) Watch(ctx context.Context, caller messages.Identity, reference st
 
 // Events emits an empty event once it is listening, and then each change of any task's state.
 func (n *Node) Events(ctx context.Context, caller messages.Identity, emit func(*berthv1.WatchEventsResponse) error) error {
+	if n.fleet != nil {
+		return n.eventsInFleet(ctx, caller, emit)
+	}
+	return n.ownEvents(ctx, caller, emit)
+}
+
+func (n *Node) ownEvents(ctx context.Context, caller messages.Identity, emit func(*berthv1.WatchEventsResponse) error) error {
 	c := n.crew.Load()
 	return c.supervisor.Events(ctx, func() error { return emit(&berthv1.WatchEventsResponse{}) }, func(event supervisor.Event) error {
+		if n.toldByFleet(event) {
+			return nil
+		}
 		task, err := n.describe(ctx, c, caller, event.Task)
 		if err != nil {
 			return err
@@ -117,7 +156,10 @@ func (n *Node) Events(ctx context.Context, caller messages.Identity, emit func(*
 // user's task it gives the steps and their times, but not the words of a failure.
 func (n *Node) Trace(ctx context.Context, caller messages.Identity, reference string) (string, []*berthv1.Span, error) {
 	_, snapshot, err := n.find(ctx, reference)
-	if err != nil {
+	if entry := unheld(err); entry != nil && entry.Status == nil {
+		snapshot = fleet.Snapshot(entry)
+		snapshot.Record.Spans = fleet.Spans(entry)
+	} else if err != nil {
 		return "", nil, err
 	}
 	record := snapshot.Record

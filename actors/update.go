@@ -18,12 +18,14 @@ import (
 // that fails changes nothing.
 func (n *Node) Update(ctx context.Context, caller messages.Identity, request *berthv1.UpdateTaskRequest) (*berthv1.Task, error) {
 	c, snapshot, err := n.findContainer(ctx, caller, request.GetTask(), "update")
-	if err != nil {
+	if entry := unheld(err); entry != nil && entry.Holder == "" && entry.Outcome == nil && !resizes(request) && request.GetTimeLimit() != nil {
+		return n.retimeUnheld(ctx, caller, snapshot.Record, request)
+	} else if err != nil {
 		return nil, err
 	}
 	record := snapshot.Record
 	var changes []lifecycle.Event
-	if request.Gpus != nil || request.Cpus != nil || request.MemoryBytes != nil {
+	if resizes(request) {
 		resize, err := newSize(record, request)
 		if err != nil {
 			return nil, Invalid.wrap(err)
@@ -33,14 +35,23 @@ func (n *Node) Update(ctx context.Context, caller messages.Identity, request *be
 				return nil, NotNow.wrap(err)
 			}
 		}
+		done, err := n.growInFleet(ctx, record, lifecycle.Size(resize))
+		if err != nil {
+			return nil, NotNow.wrap(err)
+		}
+		defer done()
 		changes = append(changes, resize)
 	}
 	if request.GetTimeLimit() != nil {
-		retime, err := n.newTimeLimit(ctx, c, record, request)
-		if err != nil {
+		claim := container.Claim(record)
+		claim.Spec.TimeLimit = request.GetTimeLimit()
+		if err := n.checkTimeLimit(record, claim.Spec); err != nil {
 			return nil, err
 		}
-		changes = append(changes, retime)
+		if err := c.Allocator.CheckRetime(ctx, claim); err != nil {
+			return nil, NotNow.wrap(err)
+		}
+		changes = append(changes, lifecycle.Retime{Limit: request.GetTimeLimit().AsDuration()})
 	}
 	if len(changes) == 0 {
 		return nil, Invalid.wrap(errors.New("there is nothing to update; give --gpus, --cpus, --memory or --time-limit"))
@@ -50,7 +61,12 @@ func (n *Node) Update(ctx context.Context, caller messages.Identity, request *be
 			return nil, NotNow.wrap(err)
 		}
 	}
+	n.publish(ctx, snapshot)
 	return n.Task(ctx, caller, string(record.ID))
+}
+
+func resizes(request *berthv1.UpdateTaskRequest) bool {
+	return request.Gpus != nil || request.Cpus != nil || request.MemoryBytes != nil
 }
 
 func newSize(record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle.Resize, error) {
@@ -72,22 +88,16 @@ func newSize(record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle
 	return size, err
 }
 
-func (n *Node) newTimeLimit(ctx context.Context, c *crew, record store.Record, request *berthv1.UpdateTaskRequest) (lifecycle.Retime, error) {
-	spec, limit := record.Current(), request.GetTimeLimit().AsDuration()
+// checkTimeLimit judges the one that a task would have with spec.
+func (n *Node) checkTimeLimit(record store.Record, spec *berthv1.TaskSpec) error {
+	limit := spec.GetTimeLimit().AsDuration()
 	if limit <= 0 {
-		return lifecycle.Retime{}, Invalid.wrap(errors.New("a time limit must be above 0; give the new whole limit, such as 12h"))
+		return Invalid.wrap(errors.New("a time limit must be above 0; give the new whole limit, such as 12h"))
 	}
 	if ran := time.Since(record.Facts.Attempt.Progress.StartedAt); record.Facts.Runs() && limit <= ran {
-		return lifecycle.Retime{}, Invalid.wrap(fmt.Errorf("the task has run for %s already; give the new whole limit, not an addition", ran.Round(time.Second)))
+		return Invalid.wrap(fmt.Errorf("the task has run for %s already; give the new whole limit, not an addition", ran.Round(time.Second)))
 	}
-	spec.TimeLimit = request.GetTimeLimit()
-	err := Invalid.wrap(checkSpec(&berthv1.TaskSpec{Image: spec.GetImage(), TimeLimit: spec.GetTimeLimit()}))
-	if err = cmp.Or(err, n.governance.limitTime(spec)); err != nil {
-		return lifecycle.Retime{}, err
-	}
-	claim := container.Claim(record)
-	claim.Spec = spec
-	return lifecycle.Retime{Limit: limit}, NotNow.wrap(c.Allocator.CheckRetime(ctx, claim))
+	return cmp.Or(Invalid.wrap(checkSpec(&berthv1.TaskSpec{Image: spec.GetImage(), TimeLimit: spec.GetTimeLimit()})), n.governance.limitTime(spec))
 }
 
 // Retry runs again the indexes of an ended array that did not succeed.
@@ -106,6 +116,7 @@ func (n *Node) Retry(ctx context.Context, caller messages.Identity, reference st
 	if err := c.supervisor.Request(ctx, snapshot.Record, lifecycle.Retry{At: time.Now()}); err != nil {
 		return nil, NotNow.wrap(err)
 	}
+	n.publish(ctx, snapshot)
 	return n.Task(ctx, caller, string(snapshot.Record.ID))
 }
 

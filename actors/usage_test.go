@@ -19,7 +19,7 @@ func TestAnOutageIsNotCountedAsHoursHeld(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close()
-	g, err := newGovernance(Config{Logger: slog.Default()}, db)
+	g, err := newGovernance(Config{Logger: slog.Default()}, db, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -33,7 +33,7 @@ type users struct {
 	builds sync.Map
 	// fetches holds one for each uid, admins' too.
 	fetches sync.Map
-	steps  stepCache
+	steps   stepCache
 }
 
 // toolkitFolders are where NVIDIA's runtime puts the driver's files, as root.

@@ -71,6 +71,7 @@ type (
 	setPolicy struct{ rules policy.Policy }
 	roles     struct{ reply kit.Reply[[]*berthv1.Role] }
 	survey    struct{ reply kit.Reply[Survey] }
+	report    struct{ reply kit.Reply[schedule.Report] }
 )
 
 // Admit fails if a claim could never fit, or may not wait and would have to.
@@ -150,6 +151,11 @@ func (a Allocator) Survey(ctx context.Context) (Survey, error) {
 	return kit.Ask(ctx, a.ref, func(reply kit.Reply[Survey]) any { return survey{reply} })
 }
 
+// Report returns what the node has, and what is held of it.
+func (a Allocator) Report(ctx context.Context) (schedule.Report, error) {
+	return kit.Ask(ctx, a.ref, func(reply kit.Reply[schedule.Report]) any { return report{reply} })
+}
+
 type behavior struct {
 	scheduler *schedule.Scheduler
 	evict     func(messages.AttemptID, string)
@@ -198,6 +204,8 @@ func (b *behavior) Receive(_ kit.Self, message any) {
 		b.announce(b.scheduler.SetPolicy(m.rules, now))
 	case roles:
 		m.reply.Send(b.scheduler.Roles(), nil)
+	case report:
+		m.reply.Send(b.scheduler.Report(), nil)
 	case survey:
 		m.reply.Send(Survey{b.scheduler.Inventory(), b.scheduler.GPUs()}, nil)
 	}

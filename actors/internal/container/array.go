@@ -133,6 +133,7 @@ func (w *sweep) member(n int) store.Record {
 	return store.Record{
 		ID: id, UID: array.UID, User: array.User, Confined: array.Confined, Role: array.Role, Array: array.ID, Index: index,
 		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(), SandboxDirectory: array.SandboxDirectory,
+		CreatedAt: time.Now().Round(0), Placement: array.Placement, RegistryAuth: array.RegistryAuth,
 		Facts: lifecycle.Facts{
 			Policy: array.Facts.Policy, TimeLimit: array.Facts.TimeLimit, Unfetched: array.Facts.Unfetched,
 			// Every task has the array's image, and its place in the queue.

@@ -27,6 +27,8 @@ type Env struct {
 	Monitor   monitor.Monitor
 	Executor  Executor
 	Peers     Peers
+	// Fleet is nil on a machine alone.
+	Fleet Fleet
 	// ShuttingDown reports whether the machine is going down.
 	ShuttingDown func(context.Context) bool
 	// Held is told of each stretch for which a grant kept its size. It must not block.
@@ -35,6 +37,16 @@ type Env struct {
 	Export func(messages.Trace, *berthv1.Span)
 	Log    *slog.Logger
 }
+
+// A Fleet is the one that the node is in.
+type Fleet interface {
+	// Changed is told of each change of a task. It must not block.
+	Changed(messages.TaskID)
+	AwaitOffer(context.Context, messages.AttemptID) error
+}
+
+// AwaitsOffer reports whether the attempt waits in the fleet's queue, before it may ask the node.
+func (e *Env) AwaitsOffer(record store.Record) bool { return e.Fleet != nil && record.NeedsOffer() }
 
 // A Status is what the actor tells its parent after each message.
 type Status struct {

@@ -30,6 +30,9 @@ func GroupMember(parent store.Record, index int) store.Record {
 		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(), SandboxDirectory: parent.SandboxDirectory,
 		Facts: lifecycle.Facts{Policy: PolicyOf(spec), TimeLimit: spec.GetTimeLimit().AsDuration(), Unfetched: len(spec.GetUris()) > 0},
 	}
+	if spec.GetImage() == parent.Spec.GetImage() {
+		member.Facts.Attempt.Image = parent.Facts.Attempt.Image // In a fleet, the name may mean another here.
+	}
 	if registry(spec.GetImage()) == registry(parent.Spec.GetImage()) {
 		member.RegistryAuth = parent.RegistryAuth
 	}
@@ -54,10 +57,12 @@ func registry(image string) string {
 	return reference.Domain(named)
 }
 
-// needsAuth reports whether a pull is still to come: the task's own, or its group's.
+// needsAuth reports whether a pull is still to come: the task's own, its group's, or that of
+// an array's task on another node.
 func (c *container) needsAuth() bool {
 	awaitsGroup := len(c.record.Spec.GetGroup()) > 0 && !c.state.Attempt.GroupSubmitted && c.state.Phase <= lifecycle.Running
-	return c.state.Phase <= lifecycle.Pulling || awaitsGroup
+	spreading := c.record.Placement != nil && c.state.Tally != nil && c.state.Final() == nil
+	return c.state.Phase <= lifecycle.Pulling || awaitsGroup || spreading
 }
 
 // runTask is the running phase. A group's outcome stands for its parent's exit.

@@ -1,10 +1,9 @@
 package container
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -14,7 +13,6 @@ import (
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
-	"github.com/berth/berth/messages/berthv1"
 )
 
 // Peers are the node's other tasks. A task that is gone gives store.ErrNotFound.
@@ -38,17 +36,13 @@ func (s *step) await(ctx context.Context) error {
 	for _, id := range s.record.Facts.After {
 		waits.Go(func() error {
 			outcome, err := s.Peers.Follow(ctx, id, func(lifecycle.State) {})
-			switch {
-			case errors.Is(err, store.ErrNotFound):
-				return fmt.Errorf("task %s, which it was to run after, has been removed", id)
-			case err != nil:
-				return err
-			case outcome.State != berthv1.TaskFinished:
-				return fmt.Errorf("task %s, which it was to run after, has %s with code %d",
-					id, strings.Replace(outcome.State, berthv1.TaskKilled, "been killed", 1), outcome.Code)
+			if errors.Is(err, store.ErrNotFound) {
+				return lifecycle.CheckDependency(id, nil)
 			}
-			s.report(lifecycle.Report{Succeeded: id})
-			return nil
+			if err = cmp.Or(err, lifecycle.CheckDependency(id, &outcome)); err == nil {
+				s.report(lifecycle.Report{Succeeded: id})
+			}
+			return err
 		})
 	}
 	return waits.Wait()

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/actors/internal/journal"
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/executor"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/isolator"
@@ -107,12 +108,15 @@ func (s *step) pull(ctx context.Context) (err error) {
 	defer cancel()
 	following.Go(func() { _ = s.await(early) }) // The next step hears of a failure.
 
-	spec := s.record.Spec
-	request := executor.PullRequest{Image: spec.GetImage(), Policy: spec.GetPull(), Auth: s.record.RegistryAuth, Owner: s.record.Confined}
-	s.answer.Image, err = s.Executor.Pull(ctx, request, func(line string) {
+	s.answer.Image, err = s.Executor.Pull(ctx, PullRequest(s.record), func(line string) {
 		s.report(lifecycle.Report{Waiting: line})
 	})
 	return err
+}
+
+// PullRequest asks for a task's image.
+func PullRequest(record store.Record) executor.PullRequest {
+	return executor.PullRequest{Image: record.Spec.GetImage(), Policy: record.Spec.GetPull(), Auth: record.RegistryAuth, Owner: record.Confined}
 }
 
 func (s *step) fetch(ctx context.Context) error {
@@ -121,7 +125,14 @@ func (s *step) fetch(ctx context.Context) error {
 }
 
 func (s *step) allocate(ctx context.Context) (err error) {
-	s.handed.gpus, err = s.Allocator.Allocate(ctx, Claim(s.record), func() { s.report(lifecycle.Report{Queued: true}) })
+	queued := func() { s.report(lifecycle.Report{Queued: true}) }
+	if s.AwaitsOffer(s.record) {
+		queued()
+		if err := s.Fleet.AwaitOffer(ctx, s.attempt); err != nil {
+			return err
+		}
+	}
+	s.handed.gpus, err = s.Allocator.Allocate(ctx, Claim(s.record), queued)
 	return s.granted(s.handed.gpus, err)
 }
 

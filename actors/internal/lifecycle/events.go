@@ -120,3 +120,9 @@ const (
 
 // Has reports whether the set includes effect.
 func (e Effects) Has(effect Effects) bool { return e&effect != 0 }
+
+// StopIn returns a stop whose grace period begins now.
+func StopIn(grace time.Duration, cause string) Stop {
+	now := time.Now()
+	return Stop{At: now, Deadline: now.Add(grace), Cause: cause}
+}

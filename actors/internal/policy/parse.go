@@ -33,7 +33,8 @@ type draft struct {
 }
 
 // parse reads the text of a roles file. The name is for errors.
-func parse(name, text string) (map[string]Role, error) {
+// Parse reads the text of a roles file.
+func Parse(name, text string) (map[string]Role, error) {
 	entries, err := roleEntries(name, text)
 	if err != nil {
 		return nil, err

@@ -40,7 +40,7 @@ func write(t *testing.T, path, text string) string {
 
 func mustParse(t *testing.T, text string) Policy {
 	t.Helper()
-	roles, err := parse("roles.yaml", text)
+	roles, err := Parse("roles.yaml", text)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -96,7 +96,7 @@ var mistakes = map[string]string{
 
 func TestAMistakeGetsItsLineAndARemedy(t *testing.T) {
 	for text, want := range mistakes {
-		if _, err := parse("roles.yaml", "roles:\n  "+text+"\n"); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Parse("roles.yaml", "roles:\n  "+text+"\n"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}
@@ -204,7 +204,7 @@ func FuzzParse(f *testing.F) {
 		f.Add("roles:\n  " + text + "\n")
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		roles, err := parse("roles.yaml", text)
+		roles, err := Parse("roles.yaml", text)
 		if err != nil && (!strings.HasPrefix(err.Error(), "roles.yaml:") || strings.ContainsAny(err.Error(), "\n\x1b")) {
 			t.Fatalf("this is not one safe line with a position: %q", err)
 		}

@@ -22,8 +22,9 @@ type Source struct {
 }
 
 type state struct {
-	policy  Policy
-	problem string
+	policy Policy
+	// text is the file that the policy was read from.
+	text, problem string
 }
 
 // contents are a file's text, or why it could not be read.
@@ -41,7 +42,7 @@ func Open(path string, declared messages.Declared) (*Source, error) {
 			return nil, err
 		}
 	}
-	s.state.Store(&state{policy: policy})
+	s.state.Store(&state{policy: policy, text: s.seen.text})
 	return s, nil
 }
 
@@ -51,6 +52,9 @@ func (s *Source) Current() (policy Policy, problem string) {
 	now := s.state.Load()
 	return now.policy, now.problem
 }
+
+// Text returns the file as it was when Current was read from it.
+func (s *Source) Text() string { return s.state.Load().text }
 
 // Reload looks at the file, and reports whether Current has changed. It waits
 // until two looks agree, so as not to act on a file that is being written.
@@ -63,14 +67,14 @@ func (s *Source) Reload() (changed bool) {
 		return false
 	}
 	s.judged = s.seen
-	next := state{policy: s.state.Load().policy}
+	next := state{policy: s.state.Load().policy, text: s.Text()}
 	if roles, err := s.seen.roles(s.path); err != nil {
 		next.problem = err.Error()
 	} else if strings.TrimSpace(s.seen.text) == "" {
 		// As a save to a full disk leaves it.
 		next.problem = s.path + ` is empty: to drop every rule, write "roles: {}"`
 	} else {
-		next.policy.Roles = roles
+		next.policy.Roles, next.text = roles, s.seen.text
 	}
 	s.state.Store(&next)
 	return true
@@ -92,5 +96,5 @@ func (c contents) roles(path string) (map[string]Role, error) {
 	if c.failure != "" {
 		return nil, fmt.Errorf("cannot read the roles file: %s", c.failure)
 	}
-	return parse(path, c.text)
+	return Parse(path, c.text)
 }

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -54,6 +55,16 @@ func (s *Scheduler) Report() Report {
 		report.Waiting = append(report.Waiting, t.Claim)
 	}
 	return report
+}
+
+// Totals gives what the node has and what is held of that, by resource.
+func (r Report) Totals() (total, held map[string]float64) {
+	var sum amounts
+	for _, h := range r.Held {
+		sum = sum.Plus(h.scalars())
+		sum[roletree.GPUs] += int64(len(h.UUIDs)) * cmp.Or(h.gpuShare(), unit)
+	}
+	return byName(sized(r.Capacity, len(r.GPUs), nil).Total, -1), byName(sum, -1)
 }
 
 // WithoutGuarantees is the policy for the scheduler of a node in a fleet. The

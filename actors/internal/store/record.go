@@ -28,7 +28,7 @@ type Record struct {
 	User string `json:"user,omitempty"`
 	// Confined is who the task runs as. It is nil for an admin's task.
 	Confined *messages.Identity `json:"confined,omitempty"`
-	// RegistryAuth is kept only until the image is pinned.
+	// RegistryAuth is kept only until the image is pulled.
 	RegistryAuth string `json:"registryAuth,omitempty"`
 	// SandboxDirectory is where the task sees its sandbox, in every attempt. Empty is the executor's default.
 	SandboxDirectory string `json:"sandboxDirectory,omitempty"`
@@ -43,6 +43,8 @@ type Record struct {
 	Trace     messages.Trace  `json:"trace"`
 	Spans     journal.Journal `json:"spans,omitempty"`
 	Facts     lifecycle.Facts `json:"facts"`
+	// Placement is nil unless the task came through a fleet's queue.
+	Placement *Placement `json:"placement,omitempty"`
 }
 
 // AttemptID names the task's present attempt.

@@ -77,7 +77,7 @@ func (s *Store) Delete(id messages.TaskID) Pending {
 		if name := []byte(old.Spec.GetName()); string(tx.Bucket(namesBucket).Get(name)) == string(id) {
 			err = errors.Join(err, tx.Bucket(namesBucket).Delete(name))
 		}
-		return err
+		return errors.Join(err, leaveTombstone(tx, old))
 	})
 }
 

@@ -89,9 +89,9 @@ func (b *behavior) submit(self kit.Self, m submit) {
 		m.reply.Send(struct{}{}, err)
 		return
 	}
-	m.record.CreatedAt = time.Now().Round(0)
+	m.record.CreatedAt = cmp.Or(m.record.CreatedAt, time.Now().Round(0))
 	facts := &m.record.Facts
-	facts.BootID, facts.Attempt.Number = b.bootID, 1
+	facts.BootID, facts.Attempt.Number = b.bootID, max(facts.Attempt.Number, 1)
 	if facts.Attempt.Due.IsZero() {
 		b.lastDue = latest(m.record.CreatedAt, b.lastDue.Add(time.Nanosecond))
 		facts.Attempt.Due = b.lastDue
@@ -163,6 +163,9 @@ func (b *behavior) update(self kit.Self, status container.Status) {
 	previous.next = t.latest
 	close(previous.changed)
 	b.history.note(previous, t.latest)
+	if b.env.Fleet != nil {
+		b.env.Fleet.Changed(status.Record.ID)
+	}
 	if status.Idle && status.Commands == t.commands {
 		b.retire(self, t)
 	}

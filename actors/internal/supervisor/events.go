@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth/actors/internal/lifecycle"
 )
 
-// keptEvents is how far a reader may fall behind.
-const keptEvents = 4096
+// KeptEvents is how far a reader may fall behind.
+const KeptEvents = 4096
 
 // ErrBehind ends the events of a reader that is too slow.
 var ErrBehind = errors.New("events came faster than they were read, and some were lost; read them again from now")
@@ -80,7 +80,7 @@ func (h *history) note(before, after *Snapshot) {
 		return
 	}
 	// The copy leaves the chain behind, which would keep all the task's later snapshots.
-	h.events = append(h.events[max(len(h.events)+1-keptEvents, 0):], Event{time.Now(), kind, &Snapshot{Record: after.Record, State: is}})
+	h.events = append(h.events[max(len(h.events)+1-KeptEvents, 0):], Event{time.Now(), kind, &Snapshot{Record: after.Record, State: is}})
 	h.count++
 	close(h.grown)
 	h.grown = make(chan struct{})

@@ -51,10 +51,10 @@ func TestNothingIsNestedInAParentThatIsEnding(t *testing.T) {
 
 func TestAReaderThatFallsBehindIsToldSo(t *testing.T) {
 	h := newBehavior("").history
-	for range keptEvents + 1 {
+	for range KeptEvents + 1 {
 		h.note(&Snapshot{}, &Snapshot{State: lifecycle.State{Phase: lifecycle.Pulling}})
 	}
-	if page, err := h.since(1); err != nil || len(page.events) != keptEvents {
+	if page, err := h.since(1); err != nil || len(page.events) != KeptEvents {
 		t.Errorf("got %d events, %v", len(page.events), err)
 	}
 	if _, err := h.since(0); !errors.Is(err, ErrBehind) {

@@ -76,14 +76,14 @@ func (s Supervisor) Vet(ctx context.Context, record store.Record) error {
 }
 
 // Stop asks a task to end. It does nothing to one that has.
-func (s Supervisor) Stop(task messages.TaskID, grace time.Duration) {
-	s.tell(messages.AttemptID{Task: task}, stopIn(grace, ""))
+func (s Supervisor) Stop(task messages.TaskID, stop lifecycle.Stop) {
+	s.tell(messages.AttemptID{Task: task}, stop)
 }
 
 // Expire ends an attempt's task as failed, for a policy that it has broken.
 func (s Supervisor) Expire(attempt messages.AttemptID, reason string) {
 	s.ref.Tell(tell{attempt, func(record store.Record) lifecycle.Event {
-		stop := stopIn(min(container.Grace(record), container.MaxImposedGrace), reason)
+		stop := lifecycle.StopIn(min(container.Grace(record), container.MaxImposedGrace), reason)
 		stop.Fails = true
 		return stop
 	}})
@@ -96,7 +96,7 @@ func (s Supervisor) Evict(attempt messages.AttemptID, why string) {
 		if record.Spec.GetStopTimeout() != nil {
 			grace = min(container.Grace(record), container.MaxImposedGrace)
 		}
-		return lifecycle.Evict(stopIn(grace, "preempted: "+why))
+		return lifecycle.Evict(lifecycle.StopIn(grace, "preempted: "+why))
 	}})
 }
 
@@ -115,11 +115,6 @@ func (s Supervisor) Fault(attempt messages.AttemptID, fault lifecycle.Fault) { s
 
 func (s Supervisor) tell(attempt messages.AttemptID, event lifecycle.Event) {
 	s.ref.Tell(tell{attempt, func(store.Record) lifecycle.Event { return event }})
-}
-
-func stopIn(grace time.Duration, cause string) lifecycle.Stop {
-	now := time.Now()
-	return lifecycle.Stop{At: now, Deadline: now.Add(grace), Cause: cause}
 }
 
 // Request sends a task a Resize, Retime, Retry or Forget, and returns when that

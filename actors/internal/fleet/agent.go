@@ -1,0 +1,146 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/berth/berth/actors/internal/fleet/registry"
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/messages"
+)
+
+// An agent keeps the node's tasks and their entries in step, for one session. It
+// goes by what is, not by what has happened, so that it can begin from any crash.
+type agent struct {
+	*Member
+	session *registry.Session
+	reporter
+	// accepting makes the node judge one offer at a time.
+	accepting sync.Mutex
+
+	ctx     context.Context
+	work    sync.WaitGroup
+	mu      sync.Mutex
+	workers map[messages.TaskID]*worker
+}
+
+// A worker is the one goroutine that acts on a task.
+type worker struct {
+	again bool
+	// flushers wait for a pass that has yet to begin.
+	flushers []chan struct{}
+}
+
+func newAgent(m *Member) *agent { return &agent{Member: m, workers: map[messages.TaskID]*worker{}} }
+
+// start looks at every task that concerns the node. stop must follow the end of ctx.
+func (a *agent) start(ctx context.Context, end context.CancelCauseFunc) (stop func()) {
+	a.ctx = ctx
+	unsubscribe := a.Subscribe(true, func(news registry.News) {
+		for _, change := range news.Tasks {
+			if a.concerns(change.Before) || a.concerns(change.After) {
+				a.visit(change.ID(), nil)
+			}
+		}
+		for _, id := range news.Stale[a.Name] {
+			a.visit(id, nil)
+		}
+		if len(news.Nodes) > 0 && !a.Node(a.Name).Live {
+			end(errors.New("the node's lease has ended"))
+		}
+	})
+	// The member must have the agent by now, or a task that is stored meanwhile would be missed.
+	a.agent.Store(a)
+	own, err := a.Host.IDs()
+	if err != nil {
+		end(err)
+	}
+	for _, id := range slices.Concat(own, a.StaleOn(a.Name)) {
+		a.visit(id, nil)
+	}
+	a.work.Go(func() { a.keepReporting(ctx) })
+	return func() {
+		a.agent.Store(nil)
+		unsubscribe()
+		a.mu.Lock()
+		a.workers = nil
+		a.mu.Unlock()
+		a.work.Wait()
+	}
+}
+
+func (a *agent) concerns(entry *registry.Entry) bool { return entry != nil && entry.Node() == a.Name }
+
+// visit has a task looked at again, and then closes done, if there is one.
+func (a *agent) visit(id messages.TaskID, done chan struct{}) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.workers == nil {
+		return
+	}
+	w := a.workers[id]
+	if w == nil {
+		w = &worker{}
+		a.workers[id] = w
+		a.work.Go(func() { a.tend(id, w) })
+	}
+	if w.again = true; done != nil {
+		w.flushers = append(w.flushers, done)
+	}
+}
+
+func (a *agent) tend(id messages.TaskID, w *worker) {
+	for logged := false; ; {
+		a.mu.Lock()
+		if !w.again || a.ctx.Err() != nil {
+			delete(a.workers, id)
+			a.mu.Unlock()
+			return
+		}
+		flushers := w.flushers
+		w.again, w.flushers = false, nil
+		a.mu.Unlock()
+
+		err := a.reconcile(a.ctx, id)
+		for errors.Is(err, errOvertaken) {
+			err = a.reconcile(a.ctx, id)
+		}
+		for _, done := range flushers {
+			close(done)
+		}
+		if err != nil {
+			if !logged && a.ctx.Err() == nil && a.Connected() {
+				logged = true
+				a.Log.Warn("could not bring a task and the fleet into step; will try again", "task", id, "error", err)
+			}
+			kit.Sleep(a.ctx, retryPause)
+			a.visit(id, nil)
+		}
+	}
+}
+
+// Changed says that one of the node's tasks has. It never blocks.
+func (m *Member) Changed(id messages.TaskID) {
+	if a := m.agent.Load(); a != nil {
+		a.visit(id, nil)
+	}
+}
+
+// Flush returns when a task and its entry are in step, so that a user who has
+// heard of a change here will find it on any node. It waits little for etcd.
+func (m *Member) Flush(ctx context.Context, id messages.TaskID) {
+	a := m.agent.Load()
+	if a == nil || !m.Connected() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, courtesyLimit)
+	defer cancel()
+	done := make(chan struct{})
+	a.visit(id, done)
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,200 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/actors/internal/fleet/registry"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
+)
+
+const (
+	// noteInterval is how often a pull's progress is written to etcd.
+	noteInterval   = 2 * time.Second
+	maxReasonBytes = 512
+)
+
+// consider accepts or declines a task that is bound to the node.
+func (a *agent) consider(ctx context.Context, entry *registry.Entry) error {
+	if entry.Offer.Term != a.Leader() {
+		return nil // The next leader will offer it again.
+	}
+	record, refusal := a.prepare(ctx, entry)
+	if errors.Is(refusal, errOvertaken) || errors.Is(refusal, ErrEtcdDown) || ctx.Err() != nil {
+		return refusal
+	}
+	a.accepting.Lock()
+	defer a.accepting.Unlock()
+	if entry = a.Task(entry.ID); !a.concerns(entry) || entry.Stage != registry.Bound {
+		return errOvertaken
+	}
+	record = placed(record, entry)
+	if accepted, err := a.answer(ctx, entry, record, refusal); !accepted {
+		return err
+	}
+	return a.store(ctx, entry, record)
+}
+
+// considerAgain is consider for a task that is the node's already.
+func (a *agent) considerAgain(ctx context.Context, record store.Record) error {
+	a.accepting.Lock()
+	defer a.accepting.Unlock()
+	entry := a.Task(record.ID)
+	if !a.concerns(entry) || entry.Stage != registry.Bound {
+		return errOvertaken
+	}
+	_, err := a.answer(ctx, entry, record, nil)
+	return err
+}
+
+// answer declines if there is a refusal, or if the task could not start at once.
+func (a *agent) answer(ctx context.Context, entry *registry.Entry, record store.Record, refusal error) (accepted bool, err error) {
+	if refusal == nil && entry.Evict != "" {
+		refusal = errors.New("preempted: " + entry.Evict)
+	}
+	if refusal == nil {
+		refusal = a.Host.Check(ctx, record)
+	}
+	if refusal != nil {
+		return false, a.decline(ctx, entry, refusal)
+	}
+	next := *entry
+	next.Stage, next.Holder, next.Instance, next.Note = registry.Accepted, a.Name, a.Instance, ""
+	if entry.Status != nil {
+		next.Status = &registry.Status{State: entry.Status.State, Holds: true}
+	}
+	if err = a.commit(ctx, &entry.Offer.Term, registry.Edit{Before: entry, After: &next}); errors.Is(err, registry.ErrDeposed) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (a *agent) decline(ctx context.Context, entry *registry.Entry, refusal error) error {
+	// What the node knows, and the leader did not, should reach it first.
+	if err := a.report(ctx, false); err != nil {
+		return err
+	}
+	next, why := entry.Unbound(), shorten(refusal.Error())
+	if errors.As(refusal, new(neverError)) {
+		next.Declined = map[string]string{a.Name: why}
+		maps.Copy(next.Declined, entry.Declined)
+	} else {
+		next.Note = "node " + a.Name + " declined it: " + why
+	}
+	a.Log.Debug("declining a task", "task", entry.ID, "reason", why)
+	return a.commit(ctx, nil, registry.Edit{Before: entry, After: next})
+}
+
+func shorten(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxReasonBytes)], "?")
+}
+
+// recover stores a task that was accepted before a crash, or an array that was submitted here.
+func (a *agent) recover(ctx context.Context, entry *registry.Entry) error {
+	if entry.Stop != nil {
+		return a.commit(ctx, nil, registry.Edit{Before: entry, After: entry.Stopped(*entry.Stop)})
+	}
+	record, err := a.prepare(ctx, entry)
+	if errors.As(err, new(neverError)) {
+		// With no image, the launch pulls it by name, and fails as any launch does.
+		record, err = a.Submission(ctx, entry.ID)
+	}
+	if err != nil {
+		return err
+	}
+	return a.store(ctx, entry, placed(record, entry))
+}
+
+// prepare reads the submission and gets the image, for as long as the task is the node's to take.
+func (a *agent) prepare(ctx context.Context, entry *registry.Entry) (store.Record, error) {
+	record, err := a.Submission(ctx, entry.ID)
+	switch {
+	case errors.Is(err, registry.ErrUnreadable):
+		return record, Never(err)
+	case errors.Is(err, store.ErrNotFound):
+		if a.Sync(ctx) == nil && a.Task(entry.ID) != entry {
+			return record, errOvertaken
+		}
+		return record, Never(err)
+	case err != nil:
+		return record, a.down(err)
+	case record.Facts.Tally != nil:
+		return record, nil // An array runs nothing itself.
+	}
+
+	pulling, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	lines := make(chan string, 1)
+	a.work.Go(func() { cancel(a.escort(pulling, entry.ID, lines)) })
+	began := time.Now()
+	image, err := a.Host.Prepare(pulling, record, entry.Origin, func(line string) {
+		select {
+		case lines <- line:
+		default:
+		}
+	})
+	if err != nil && pulling.Err() != nil {
+		return record, context.Cause(pulling)
+	}
+	record.Facts.Attempt.Image, record.Spans = image, pullSpan(entry, record, began)
+	return record, err
+}
+
+// escort shows a pull's progress in the entry, and returns if the task is no longer wanted here.
+func (a *agent) escort(ctx context.Context, id messages.TaskID, lines <-chan string) error {
+	follower := a.Follow(id)
+	defer follower.Close()
+	for noted := (time.Time{}); ; {
+		entry, gone := follower.Entry()
+		if gone || !a.concerns(entry) || entry.Stop != nil {
+			return errOvertaken
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-follower.Changed():
+		case line := <-lines:
+			if time.Since(noted) >= noteInterval {
+				next := *entry
+				next.Note, noted = shorten(line), time.Now()
+				_, _ = a.Try(ctx, nil, registry.Edit{Before: entry, After: &next}) // The next line will do as well.
+			}
+		}
+	}
+}
+
+// placed returns a submission with what has happened to the task since.
+func placed(record store.Record, entry *registry.Entry) store.Record {
+	if record.Spec.TaskSpec == nil {
+		return record // It could not be read.
+	}
+	facts := &record.Facts
+	facts.Attempt.Number, facts.Attempt.Due, facts.TimeLimit = entry.Attempt, entry.Due, entry.Spec.GetTimeLimit().AsDuration()
+	record.Placement.Earlier = entry.Attempt - 1
+	if facts.Tally == nil {
+		facts.After, facts.Attempt.Queued = nil, true
+		// It may have been resized on the node that it was taken from.
+		record.Spec.Gpus, record.Spec.Cpus, record.Spec.MemoryBytes = entry.Spec.GetGpus(), entry.Spec.GetCpus(), entry.Spec.GetMemoryBytes()
+	}
+	return record
+}
+
+// store makes an accepted task the node's. There is no way back to the queue:
+// a write to etcd that seemed to fail could land after the task had begun.
+func (a *agent) store(ctx context.Context, entry *registry.Entry, record store.Record) error {
+	record.Spans = acceptedSpans(entry, record.Spans)
+	if err := a.Host.Submit(ctx, record); err != nil {
+		if now := a.Task(entry.ID); now != nil && now.Status == nil && ctx.Err() == nil {
+			next := *now
+			next.Note = shorten(err.Error())
+			_, _ = a.Try(ctx, nil, registry.Edit{Before: now, After: &next}) // It is tried again, with the rest.
+		}
+		return err
+	}
+	a.export(entry, record.Spans)
+	return errOvertaken // Now there is a task to speak for.
+}

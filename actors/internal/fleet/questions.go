@@ -1,0 +1,197 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/berth/berth/actors/internal/fleet/leader"
+	"github.com/berth/berth/actors/internal/fleet/registry"
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/schedule"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/executor"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	// electionPoll is how often a question looks whether an election is over.
+	electionPoll = 20 * time.Millisecond
+	parallelAsks = 32
+)
+
+// ErrNoLeader is the lack of an answer from the fleet's allocator.
+var ErrNoLeader = errors.New("the fleet has no leader just now")
+
+func (m *Member) awaitLeader(ctx context.Context) (string, error) {
+	for ; ; kit.Sleep(ctx, electionPoll) {
+		switch node := m.Leader().Node; {
+		case m.agent.Load() == nil:
+			return "", fmt.Errorf("%w: %s", ErrNoLeader, m.absent().Error())
+		case node != "":
+			return node, nil
+		case ctx.Err() != nil:
+			return "", ErrNoLeader
+		}
+	}
+}
+
+// ofLeader makes a question of one that the allocator answers, which may be about to start.
+func ofLeader[Q, A any](name string, answer func(context.Context, leader.Leader, Q) (A, error)) question[Q, A] {
+	return question[Q, A]{name, func(ctx context.Context, m *Member, asked Q) (none A, _ error) {
+		for ; ctx.Err() == nil && m.Leader().Node == m.Name; kit.Sleep(ctx, electionPoll) {
+			if allocator := m.leading.Load(); allocator != nil {
+				return answer(ctx, *allocator, asked)
+			}
+		}
+		return none, errors.New("it does not lead")
+	}}
+}
+
+// A verdict is a refusal's words, or empty.
+type verdict string
+
+func verdictOf(refusal, err error) (verdict, error) {
+	if refusal == nil {
+		return "", err
+	}
+	return verdict(refusal.Error()), err
+}
+
+func (v verdict) or(err error) error {
+	if v == "" {
+		return err
+	}
+	return errors.New(string(v))
+}
+
+var admitting = ofLeader("admit", func(ctx context.Context, l leader.Leader, entry registry.Entry) (verdict, error) {
+	return verdictOf(l.Admit(ctx, &entry))
+})
+
+// Admit fails if a task could never fit, or may not wait and would have to, or with ErrNoLeader.
+func (m *Member) Admit(ctx context.Context, record store.Record) error {
+	refusal, err := admitting.askLeader(ctx, m, *registry.NewEntry(record, m.Name))
+	return refusal.or(err)
+}
+
+type growth struct {
+	Task messages.TaskID   `json:"task"`
+	More *registry.Summary `json:"more,omitempty"`
+}
+
+var growing = ofLeader("grow", func(ctx context.Context, l leader.Leader, g growth) (verdict, error) {
+	if g.More == nil {
+		return verdictOf(l.Grow(ctx, g.Task, nil))
+	}
+	return verdictOf(l.Grow(ctx, g.Task, g.More.TaskSpec))
+})
+
+// Grow has the leader set more aside for one of the node's tasks, until done is called.
+func (m *Member) Grow(ctx context.Context, task messages.TaskID, more *berthv1.TaskSpec) (done func(), err error) {
+	m.Flush(ctx, task)
+	refusal, err := growing.askLeader(ctx, m, growth{task, &registry.Summary{TaskSpec: more}})
+	return func() {
+		ctx := context.WithoutCancel(ctx)
+		m.Flush(ctx, task)
+		_, _ = growing.askLeader(ctx, m, growth{Task: task}) // Otherwise it runs out.
+	}, refusal.or(err)
+}
+
+var explaining = ofLeader("explain", func(ctx context.Context, l leader.Leader, tasks []messages.TaskID) (map[messages.TaskID]schedule.Wait, error) {
+	return l.Explain(ctx, tasks)
+})
+
+// Explain says what each of the entries that are queued waits for. With no leader, that is what they wait for.
+func (m *Member) Explain(ctx context.Context, entries ...*registry.Entry) map[messages.TaskID]schedule.Wait {
+	var tasks []messages.TaskID
+	for _, entry := range entries {
+		if entry != nil && entry.Stage == registry.Queued {
+			tasks = append(tasks, entry.ID)
+		}
+	}
+	if len(tasks) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, courtesyLimit/2)
+	defer cancel()
+	waits, err := explaining.askLeader(ctx, m, tasks)
+	if err != nil {
+		waits = map[messages.TaskID]schedule.Wait{}
+		for _, id := range tasks {
+			waits[id] = schedule.Wait{Reason: ErrNoLeader.Error()}
+		}
+	}
+	return waits
+}
+
+var listingRoles = ofLeader("roles", func(ctx context.Context, l leader.Leader, _ struct{}) ([]byte, error) {
+	roles, err := l.Roles(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return proto.Marshal(&berthv1.ListRolesResponse{Roles: roles})
+})
+
+// Roles lists the fleet's role tree, without members or times.
+func (m *Member) Roles(ctx context.Context) ([]*berthv1.Role, error) {
+	if err := m.Catch(ctx); err != nil {
+		return nil, err
+	}
+	encoded, err := listingRoles.askLeader(ctx, m, struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	var list berthv1.ListRolesResponse
+	err = proto.Unmarshal(encoded, &list)
+	return list.GetRoles(), err
+}
+
+type wantedImage struct {
+	Name  string             `json:"name"`
+	Owner *messages.Identity `json:"owner,omitempty"`
+}
+
+var pinning = question[wantedImage, messages.ImagePin]{"pin", pinHere}
+
+func pinHere(ctx context.Context, m *Member, wanted wantedImage) (messages.ImagePin, error) {
+	pin, err := m.Host.PinLocal(ctx, executor.PullRequest{Image: wanted.Name, Owner: wanted.Owner})
+	if err != nil {
+		return pin, err
+	}
+	return pin, m.advertise(ctx, pin.ID)
+}
+
+// Pin pins the image that its owner has under a name: on this node, or else on
+// the first by name that has one. If only is not empty, no other is asked. The
+// pin is zero if there is none.
+func (m *Member) Pin(ctx context.Context, name string, owner *messages.Identity, only string) (messages.ImagePin, error) {
+	wanted := wantedImage{name, owner}
+	if pin, err := pinHere(ctx, m, wanted); err != nil || pin.ID != "" {
+		return pin, err
+	}
+	nodes := m.Nodes()
+	pins := make([]messages.ImagePin, len(nodes))
+	var asks errgroup.Group
+	asks.SetLimit(parallelAsks)
+	for i, node := range nodes {
+		if node.Live && node.Name != m.Name && (only == "" || only == node.Name) {
+			asks.Go(func() error {
+				pins[i], _ = pinning.ask(ctx, m, node.Name, wanted) // One that does not answer has nothing to offer.
+				return nil
+			})
+		}
+	}
+	_ = asks.Wait()
+	for _, pin := range pins {
+		if pin.ID != "" {
+			return pin, nil
+		}
+	}
+	return messages.ImagePin{}, ctx.Err()
+}

@@ -1,0 +1,163 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/berth/berth/actors/internal/fleet/registry"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/actors/internal/supervisor"
+	"github.com/berth/berth/messages"
+)
+
+// The limits on tasks that have not ended, and on their submissions. A user's bind those who are not admins.
+var (
+	fleetLimit = registry.Load{Tasks: 100_000, Bytes: 512 << 20}
+	userLimit  = registry.Load{Tasks: 2000, Bytes: 64 << 20}
+)
+
+// ErrTaken says that a node has accepted the task meanwhile, so the request is for that node.
+var ErrTaken = errors.New("a node has taken the task")
+
+// Submit queues a task, and returns when that is in etcd. An array goes to this
+// node at once. It does nothing for an id that the fleet has. Ready must come first.
+func (m *Member) Submit(ctx context.Context, record store.Record) error {
+	submission, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	entry := registry.NewEntry(record, m.Name)
+	entry.Key, entry.SubmissionBytes, entry.QueuedAt = record.Key, len(submission), time.Now()
+	switch {
+	case record.Facts.Tally != nil:
+		entry.Stage, entry.Holder, entry.Instance = registry.Accepted, m.Name, m.Instance
+	case len(record.Facts.After) > 0:
+		entry.Stage, entry.After = registry.Waiting, record.Facts.After
+	default:
+		entry.Stage = registry.Queued
+	}
+	edit := registry.Edit{After: entry, Submission: submission, Name: record.Spec.GetName() != ""}
+	for m.Task(record.ID) == nil {
+		edit.Previous, _ = m.Named(record.Spec.GetName())
+		if err := m.Vet(record); err != nil {
+			return err
+		}
+		made, err := m.Try(ctx, nil, edit)
+		if err != nil {
+			return fmt.Errorf("%w; the task may have been queued all the same, so look for %s when etcd is back", m.down(err), record.ID)
+		}
+		if made {
+			for _, span := range Spans(entry) {
+				if span.Name == submitSpan {
+					m.Export(entry.Trace, span.Proto(entry.ID, entry.Trace))
+				}
+			}
+			break
+		}
+	}
+	return nil
+}
+
+// Vet returns the refusal that Submit would give just now, if any.
+func (m *Member) Vet(record store.Record) error {
+	if first := m.Launched(record.UID, record.Key); first != "" {
+		return store.RepeatedError{First: first}
+	}
+	if holder, held := m.Named(record.Spec.GetName()); held {
+		return store.NameInUseError{Name: record.Spec.GetName(), Holder: holder}
+	}
+	switch own, all := m.Load(registry.Account{UID: record.UID, OfArrays: record.Array != ""}); {
+	case all.Tasks >= fleetLimit.Tasks || all.Bytes >= fleetLimit.Bytes:
+		return fmt.Errorf("%w: the fleet has %d queued or running, in %d MiB; submit more when some have ended", supervisor.ErrTooManyTasks, all.Tasks, all.Bytes>>20)
+	case record.Confined != nil && (own.Tasks >= userLimit.Tasks || own.Bytes >= userLimit.Bytes):
+		return fmt.Errorf("%w: you have %d queued or running, in %d MiB; wait for some to end, or use --array", supervisor.ErrTooManyTasks, own.Tasks, own.Bytes>>20)
+	}
+	return nil
+}
+
+// amend is Amend for a user who waits. Errors of change come back as they are.
+func (m *Member) amend(ctx context.Context, id messages.TaskID, change func(*registry.Entry) (registry.Edit, error)) error {
+	if err := m.Ready(ctx); err != nil {
+		return err
+	}
+	var refusal error
+	err := m.Amend(ctx, id, func(entry *registry.Entry) (edit registry.Edit, _ error) {
+		edit, refusal = change(entry)
+		return edit, refusal
+	})
+	if err != nil && refusal == nil && !errors.Is(err, store.ErrNotFound) {
+		return m.down(err)
+	}
+	return err
+}
+
+// Stop ends a task that no node has accepted, or else asks its node to. The
+// accept and the stop are writes to one entry, so just one of them comes first.
+func (m *Member) Stop(ctx context.Context, id messages.TaskID, stop lifecycle.Stop) error {
+	return m.amend(ctx, id, func(entry *registry.Entry) (registry.Edit, error) {
+		next := *entry
+		switch {
+		case entry.Stage == registry.Ended:
+		case entry.Holder == "":
+			return registry.Edit{After: entry.Stopped(stop)}, nil
+		case entry.Stop == nil || stop.Deadline.Before(entry.Stop.Deadline):
+			next.Stop = &stop
+		}
+		return registry.Edit{After: &next}, nil
+	})
+}
+
+// Retime changes the time limit of a task that no node has accepted.
+func (m *Member) Retime(ctx context.Context, id messages.TaskID, limit time.Duration) error {
+	return m.amend(ctx, id, func(entry *registry.Entry) (registry.Edit, error) {
+		if entry.Holder != "" || entry.Stage == registry.Ended {
+			return registry.Edit{}, ErrTaken
+		}
+		next, spec := *entry, Snapshot(entry).Record.Current()
+		spec.TimeLimit = durationpb.New(limit)
+		next.Spec = registry.Summarize(spec)
+		return registry.Edit{After: &next}, nil
+	})
+}
+
+// Remove takes a task from the fleet, and first ends it if need be. A node that
+// has it kills and deletes its copy when it hears of that.
+func (m *Member) Remove(ctx context.Context, id messages.TaskID) error {
+	err := m.amend(ctx, id, func(entry *registry.Entry) (registry.Edit, error) {
+		switch {
+		case entry.Stage == registry.Ended:
+			return registry.Edit{After: entry}, nil
+		case entry.Holder == "":
+			return registry.Edit{After: entry.Stopped(lifecycle.StopIn(0, ""))}, nil
+		}
+		stopped := entry.Stopped(lifecycle.StopIn(0, ""))
+		stopped.Outcome.Reason = fmt.Sprintf("removed on request; node %s kills it when it hears of that", entry.Holder)
+		return registry.Edit{After: stopped, Abandon: true}, nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := m.settleDependents(ctx, id); err != nil {
+		return m.down(err)
+	}
+	return m.amend(ctx, id, func(*registry.Entry) (registry.Edit, error) { return registry.Edit{Abandon: true}, nil })
+}
+
+// SetDrained keeps new tasks from a node, or lets them come again. To drain a
+// silent node that has no task left is to retire it: it is not listed until it returns.
+func (m *Member) SetDrained(ctx context.Context, node string, drained bool) error {
+	err := m.Registry.SetDrained(ctx, node, drained)
+	if err == nil && drained && len(m.Tasks(func(entry *registry.Entry) bool { return entry.Node() == node && entry.Stage != registry.Ended })) == 0 {
+		err = m.Forget(ctx, node)
+	}
+	if err != nil {
+		return m.down(err)
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package registry
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages"
+)
+
+// A transaction stays well within etcd's default limits, of 128 operations and 1.5 MiB.
+const (
+	// MaxEdits is the most that Commit takes.
+	MaxEdits      = 64
+	maxBatchBytes = 512 << 10
+)
+
+// ErrDeposed refuses a write in the name of a leader that no longer leads.
+var ErrDeposed = errors.New("the leader has been deposed")
+
+// ErrUnreadable is a submission that this version of berth can't read.
+var ErrUnreadable = errors.New("it cannot read the task, which a later version of berth may have written")
+
+// An Edit replaces Before with After, if Before is still the task's entry. A nil
+// Before makes the task, and a nil After deletes it with its name and launch key.
+type Edit struct {
+	Before, After *Entry
+	// Submission goes with a new task.
+	Submission []byte
+	// Name, with a new task, takes its name over from Previous, which may be empty.
+	Name     bool
+	Previous messages.TaskID
+	// Abandon marks the copy of Before's holder as stale.
+	Abandon bool
+}
+
+// Commit makes, in one transaction, each edit whose condition holds, and says
+// which those were. With a term, it makes none unless that leader still leads.
+func (r *Registry) Commit(ctx context.Context, term *Term, edits ...Edit) (made []bool, err error) {
+	var fence []clientv3.Cmp
+	if term != nil {
+		fence = append(fence, clientv3.Compare(clientv3.CreateRevision(term.Key), "=", term.Revision))
+	}
+	var writes []clientv3.Op
+	for size := 0; len(writes) < len(edits) && size < maxBatchBytes; {
+		write, bytes, err := edits[len(writes)].transaction()
+		if err != nil {
+			return nil, err
+		}
+		writes, size = append(writes, write), size+bytes
+	}
+	response, err := r.transact(ctx, fence, writes...)
+	if err != nil {
+		return nil, err
+	}
+	if !response.Succeeded {
+		return nil, ErrDeposed
+	}
+	made = make([]bool, len(edits))
+	for i := range writes {
+		made[i] = response.Responses[i].GetResponseTxn().GetSucceeded()
+	}
+	return made, nil
+}
+
+func (e Edit) transaction() (op clientv3.Op, size int, err error) {
+	task, before := cmp.Or(e.Before, e.After), cmp.Or(e.Before, &Entry{})
+	id := string(task.ID)
+	entry, name, launch := key(tasksFolder, id), key(namesFolder, task.Spec.GetName()), key(keysFolder, launchKey(task.UID, task.Key))
+	conditions := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(entry), "=", before.revision)}
+	var writes []clientv3.Op
+	if e.Abandon && before.Holder != "" {
+		writes = append(writes, clientv3.OpPut(key(staleFolder, staleName(before.Holder, task.ID)), ""))
+	}
+	if before.SubmissionBytes > 0 && (e.After == nil || e.After.SubmissionBytes == 0) {
+		writes = append(writes, clientv3.OpDelete(submissionPrefix+id))
+	}
+	if e.After == nil {
+		return clientv3.OpTxn(conditions, append(writes, clientv3.OpDelete(entry), deleteIf(name, id), deleteIf(launch, id)), nil), 0, nil
+	}
+
+	text, err := json.Marshal(e.After)
+	if err != nil {
+		return op, 0, fmt.Errorf("encode the entry of task %s: %w", id, err)
+	}
+	writes = append(writes, clientv3.OpPut(entry, string(text)))
+	if holder := e.After.Holder; holder != "" && holder != before.Holder {
+		conditions = append(conditions, absent(key(staleFolder, staleName(holder, task.ID))))
+	}
+	if e.Submission != nil {
+		writes = append(writes, clientv3.OpPut(submissionPrefix+id, string(e.Submission)))
+	}
+	if e.Before == nil && task.Key != "" {
+		conditions, writes = append(conditions, absent(launch)), append(writes, clientv3.OpPut(launch, id))
+	}
+	if e.Name {
+		free := absent(name)
+		if e.Previous != "" {
+			free = has(name, string(e.Previous))
+		}
+		conditions, writes = append(conditions, free), append(writes, clientv3.OpPut(name, id))
+	}
+	return clientv3.OpTxn(conditions, writes, nil), len(text), nil
+}
+
+func has(key, value string) clientv3.Cmp { return clientv3.Compare(clientv3.Value(key), "=", value) }
+
+func deleteIf(key, value string) clientv3.Op {
+	return clientv3.OpTxn([]clientv3.Cmp{has(key, value)}, []clientv3.Op{clientv3.OpDelete(key)}, nil)
+}
+
+// Try commits one edit, unless it would change nothing.
+func (r *Registry) Try(ctx context.Context, term *Term, edit Edit) (made bool, err error) {
+	if edit.Before != nil && edit.After != nil && sameJSON(edit.Before, edit.After) {
+		return true, nil
+	}
+	all, err := r.Commit(ctx, term, edit)
+	return err == nil && all[0], err
+}
+
+func sameJSON(a, b any) bool {
+	first, errFirst := json.Marshal(a)
+	second, errSecond := json.Marshal(b)
+	return errFirst == nil && errSecond == nil && bytes.Equal(first, second)
+}
+
+// Amend gives change the task's entry, and commits what it returns, until no
+// other write has come between. A task that is gone gives store.ErrNotFound.
+func (r *Registry) Amend(ctx context.Context, id messages.TaskID, change func(*Entry) (Edit, error)) error {
+	for {
+		entry := r.Task(id)
+		if entry == nil {
+			return fmt.Errorf("%w: %q has been removed", store.ErrNotFound, id)
+		}
+		edit, err := change(entry)
+		if err != nil {
+			return err
+		}
+		edit.Before = entry
+		if made, err := r.Try(ctx, nil, edit); made || err != nil {
+			return err
+		}
+	}
+}
+
+// Submission returns the record that a task was submitted with.
+func (r *Registry) Submission(ctx context.Context, id messages.TaskID) (record store.Record, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	response, err := r.client.Get(ctx, submissionPrefix+string(id))
+	if err != nil {
+		return record, err
+	}
+	if len(response.Kvs) == 0 {
+		return record, fmt.Errorf("%w: the submission of %s is no longer kept", store.ErrNotFound, id)
+	}
+	if err := json.Unmarshal(response.Kvs[0].Value, &record); err != nil {
+		return record, fmt.Errorf("%w (%w)", ErrUnreadable, err)
+	}
+	record.Placement = cmp.Or(record.Placement, &store.Placement{})
+	return record, nil
+}
+
+// Purged says that a node has deleted its stale copy of a task.
+func (r *Registry) Purged(ctx context.Context, node string, id messages.TaskID) error {
+	_, err := r.transact(ctx, nil, clientv3.OpDelete(key(staleFolder, staleName(node, id))))
+	return err
+}

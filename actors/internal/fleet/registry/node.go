@@ -1,0 +1,110 @@
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/policy"
+	"github.com/berth/berth/actors/internal/schedule"
+	"github.com/berth/berth/gpu"
+)
+
+// A Report is what a node says of itself. It outlasts the node's lease. What
+// the node holds is in its tasks' entries.
+type Report struct {
+	Address     string                      `json:"address"`
+	Version     string                      `json:"version,omitempty"`
+	MilliCPUs   int64                       `json:"milliCpus"`
+	MemoryBytes int64                       `json:"memoryBytes"`
+	Reserved    map[string]policy.Resources `json:"reserved,omitempty"`
+	GPUs        []lifecycle.GPU             `json:"gpus,omitempty"`
+	// These three are as in schedule.Report.
+	Broken   string            `json:"broken,omitempty"`
+	OutOfUse map[string]string `json:"outOfUse,omitempty"`
+	Cooling  []string          `json:"cooling,omitempty"`
+	Images   []string          `json:"images,omitempty"`
+	// RolesSum is the checksum of its roles file, if it has one.
+	RolesSum string `json:"rolesSum,omitempty"`
+}
+
+// Same reports whether two reports would be stored alike.
+func (r Report) Same(other Report) bool { return sameJSON(r, other) }
+
+// A Node is a machine that has joined the fleet at some time.
+type Node struct {
+	Report
+	Name          string
+	Live, Drained bool
+	// SilentSince is when this node saw the other's lease end. It is zero if that was before it looked.
+	SilentSince time.Time
+}
+
+// Holding returns the node as a scheduler sees it, with the tasks that count against it.
+func (n Node) Holding(held []*Entry) schedule.Report {
+	report := schedule.Report{
+		Capacity: schedule.Scalars{MilliCPUs: n.MilliCPUs, MemoryBytes: n.MemoryBytes}, Reserved: n.Reserved,
+		Broken: n.Broken, OutOfUse: n.OutOfUse, Cooling: n.Cooling, Drained: n.Drained, Images: n.Images,
+	}
+	for _, g := range n.GPUs {
+		report.GPUs = append(report.GPUs, gpu.GPU{UUID: g.UUID, Index: g.Index, Model: g.Model, MemoryBytes: g.MemoryBytes, MIGProfile: g.MIGProfile})
+	}
+	for _, entry := range held {
+		holding := schedule.Holding{Claim: entry.Request().Claim, Stopping: entry.Evict != ""}
+		if status := entry.Status; status != nil {
+			holding.StartedAt, holding.Stopping = status.StartedAt, holding.Stopping || status.Stopping
+			for _, g := range status.GPUs {
+				holding.UUIDs = append(holding.UUIDs, g.UUID)
+			}
+		}
+		report.Held = append(report.Held, holding)
+	}
+	return report
+}
+
+// A Term is one node's candidacy, and its time as the leader once the earlier ones have ended.
+type Term struct {
+	Node     string `json:"node"`
+	Key      string `json:"key"`
+	Revision int64  `json:"revision"`
+}
+
+// A Policy is the roles file that was published last.
+type Policy struct {
+	Node string `json:"node"`
+	Text string `json:"text"`
+}
+
+// Parse reads the roles.
+func (p Policy) Parse() (policy.Policy, error) {
+	roles, err := policy.Parse("the roles file of node "+p.Node, p.Text)
+	return policy.Policy{Roles: roles}, err
+}
+
+// SetDrained keeps new tasks from a node, or lets them come again.
+func (r *Registry) SetDrained(ctx context.Context, node string, drained bool) error {
+	write := clientv3.OpDelete(key(drainedFolder, node))
+	if drained {
+		write = clientv3.OpPut(key(drainedFolder, node), "")
+	}
+	_, err := r.transact(ctx, nil, write)
+	return err
+}
+
+// Forget deletes a node's report, unless the node is live.
+func (r *Registry) Forget(ctx context.Context, node string) error {
+	_, err := r.transact(ctx, []clientv3.Cmp{absent(key(liveFolder, node))}, clientv3.OpDelete(key(nodesFolder, node)))
+	return err
+}
+
+// SetPolicy replaces the fleet's roles file.
+func (r *Registry) SetPolicy(ctx context.Context, rules Policy) error {
+	text, err := json.Marshal(rules)
+	if err == nil {
+		_, err = r.transact(ctx, nil, clientv3.OpPut(prefix+policyKey, string(text)))
+	}
+	return err
+}

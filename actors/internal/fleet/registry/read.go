@@ -1,0 +1,176 @@
+package registry
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/messages"
+)
+
+// Task returns a task's entry, or nil.
+func (r *Registry) Task(id messages.TaskID) *Entry {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.tasks[id]
+}
+
+// Tasks returns the entries that wanted picks, in no order. wanted must not call the registry.
+func (r *Registry) Tasks(wanted func(*Entry) bool) (entries []*Entry) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, entry := range r.tasks {
+		if wanted(entry) {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
+// Named returns the task that had a name last, or "", and whether it still holds it.
+func (r *Registry) Named(name string) (id messages.TaskID, held bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	entry := r.tasks[r.names[name]]
+	return r.names[name], entry != nil && entry.HoldsName()
+}
+
+// Launched returns the task that a user's launch key has made, or "".
+func (r *Registry) Launched(uid uint32, key string) messages.TaskID {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.keys[launchKey(uid, key)]
+}
+
+// Stale reports whether a task has been taken from a node that has yet to delete its copy.
+func (r *Registry) Stale(node string, id messages.TaskID) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.stale[staleName(node, id)]
+}
+
+// StaleOn lists a node's stale copies.
+func (r *Registry) StaleOn(node string) (ids []messages.TaskID) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for name := range r.stale {
+		if id, there := strings.CutPrefix(name, staleName(node, "")); there {
+			ids = append(ids, messages.TaskID(id))
+		}
+	}
+	return ids
+}
+
+// Node returns a node, which has no address if it is unknown.
+func (r *Registry) Node(name string) Node {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.nodes[name]
+}
+
+// Nodes lists the nodes by name.
+func (r *Registry) Nodes() []Node {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	nodes := slices.SortedFunc(maps.Values(r.nodes), func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.DeleteFunc(nodes, func(node Node) bool { return node.Address == "" })
+}
+
+// Leader returns the present term, which is zero if there is no candidate.
+func (r *Registry) Leader() (first Term) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, term := range r.candidates {
+		if first.Revision == 0 || term.Revision < first.Revision {
+			first = term
+		}
+	}
+	return first
+}
+
+// Policy returns the fleet's roles file, or nil.
+func (r *Registry) Policy() *Policy {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.policy
+}
+
+// An Account is a user's tasks, or those of their arrays.
+type Account struct {
+	UID      uint32
+	OfArrays bool
+}
+
+// A Load counts the tasks that have not ended, and the bytes of their submissions.
+type Load struct{ Tasks, Bytes int }
+
+// Load returns an account's, and the whole fleet's.
+func (r *Registry) Load(account Account) (own, all Load) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, load := range r.loads {
+		all = Load{all.Tasks + load.Tasks, all.Bytes + load.Bytes}
+	}
+	return r.loads[account], all
+}
+
+func (s *state) count(entry *Entry, sign int) {
+	if entry != nil && entry.Stage != Ended {
+		account := Account{entry.UID, entry.Array != ""}
+		load := Load{s.loads[account].Tasks + sign, s.loads[account].Bytes + sign*entry.SubmissionBytes}
+		set(s.loads, account, load, load.Tasks > 0)
+	}
+}
+
+// A Follower follows one task. It may skip a change, but not the last before a removal.
+type Follower struct {
+	registry *Registry
+	id       messages.TaskID
+	changed  chan struct{}
+	last     *Entry
+	gone     bool
+}
+
+// Follow must be followed by Close.
+func (r *Registry) Follow(id messages.TaskID) *Follower {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := &Follower{registry: r, id: id, changed: make(chan struct{}, 1), last: r.tasks[id], gone: r.tasks[id] == nil}
+	if r.followers[id] == nil {
+		r.followers[id] = map[*Follower]bool{}
+	}
+	r.followers[id][f] = true
+	return f
+}
+
+// Entry returns the last entry that there was, if any, and whether it has been removed since.
+func (f *Follower) Entry() (last *Entry, gone bool) {
+	f.registry.mu.RLock()
+	defer f.registry.mu.RUnlock()
+	return f.last, f.gone
+}
+
+// Changed is ready when the entry has changed, or some node has come or gone.
+func (f *Follower) Changed() <-chan struct{} { return f.changed }
+
+// Close ends the following.
+func (f *Follower) Close() {
+	f.registry.mu.Lock()
+	defer f.registry.mu.Unlock()
+	others := f.registry.followers[f.id]
+	delete(others, f)
+	set(f.registry.followers, f.id, others, len(others) > 0)
+}
+
+func (f *Follower) note(entry *Entry) {
+	f.last, f.gone = cmp.Or(entry, f.last), entry == nil
+	f.wake()
+}
+
+func (f *Follower) wake() {
+	select {
+	case f.changed <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,173 @@
+package registry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+)
+
+const loadPage = 2000
+
+// ErrNameInUse keeps a second daemon from a node's name.
+var ErrNameInUse = errors.New("is in use")
+
+var errLeaseEnded = errors.New("the node's lease has ended")
+
+// A presence says which daemon has a name.
+type presence struct {
+	Instance string `json:"instance"`
+	Address  string `json:"address"`
+}
+
+// A Session is a node's membership. The copy is kept up to date for as long as it lasts.
+type Session struct {
+	registry *Registry
+	name     string
+	lease    *concurrency.Session
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	watched  chan struct{}
+}
+
+// Join reads the fleet's state afresh, and makes the node live. It takes over the
+// lease that the same daemon had before, if that has not run out, so that a quick
+// restart of either side costs the node neither its tasks nor its leadership.
+func (r *Registry) Join(ctx context.Context, name, instance string, report Report, ttl time.Duration) (*Session, error) {
+	joining, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	mine := presence{instance, report.Address}
+	lease, revision, err := r.findLease(joining, name, mine, ttl)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.load(ctx); err != nil {
+		return nil, err
+	}
+	s := &Session{registry: r, name: name, watched: make(chan struct{})}
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	if s.lease, err = concurrency.NewSession(r.client, concurrency.WithLease(lease), concurrency.WithContext(s.ctx)); err != nil {
+		s.end(err)
+		return nil, err
+	}
+	context.AfterFunc(s.lease.Ctx(), func() { s.end(errLeaseEnded) })
+	go func() {
+		defer close(s.watched)
+		s.end(r.watch(s.ctx))
+	}()
+
+	live := key(liveFolder, name)
+	text, _ := json.Marshal(mine) // It has only strings.
+	unchanged := clientv3.Compare(clientv3.ModRevision(live), "=", revision)
+	if err := s.write(s.ctx, unchanged, report, clientv3.OpPut(live, string(text), clientv3.WithLease(lease))); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// findLease also returns the revision of the key that the lease is to hold.
+func (r *Registry) findLease(ctx context.Context, name string, mine presence, ttl time.Duration) (clientv3.LeaseID, int64, error) {
+	found, err := r.client.Get(ctx, key(liveFolder, name))
+	if err != nil {
+		return 0, 0, err
+	}
+	if len(found.Kvs) == 0 {
+		granted, err := r.client.Grant(ctx, int64(ttl.Seconds()))
+		if err != nil {
+			return 0, 0, err
+		}
+		return granted.ID, 0, nil
+	}
+	var theirs presence
+	if err := json.Unmarshal(found.Kvs[0].Value, &theirs); err != nil || theirs != mine {
+		return 0, 0, fmt.Errorf("the node name %q %w by the daemon at %s; choose another --node-name, or stop that daemon and wait %s",
+			name, ErrNameInUse, theirs.Address, ttl)
+	}
+	return clientv3.LeaseID(found.Kvs[0].Lease), found.Kvs[0].ModRevision, nil
+}
+
+// Context ends with the session, and its cause says why.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// Report replaces the node's report.
+func (s *Session) Report(ctx context.Context, report Report) error {
+	return s.write(ctx, clientv3.Compare(clientv3.LeaseValue(key(liveFolder, s.name)), "=", s.lease.Lease()), report)
+}
+
+func (s *Session) write(ctx context.Context, condition clientv3.Cmp, report Report, more ...clientv3.Op) error {
+	text, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	response, err := s.registry.transact(ctx, []clientv3.Cmp{condition}, append(more, clientv3.OpPut(key(nodesFolder, s.name), string(text)))...)
+	if err == nil && !response.Succeeded {
+		s.end(errLeaseEnded)
+		return errLeaseEnded
+	}
+	return err
+}
+
+// Campaign returns when the node leads. If ctx ends first it withdraws, which waits for etcd or Close.
+func (s *Session) Campaign(ctx context.Context) (Term, error) {
+	election := concurrency.NewElection(s.lease, prefix+leaderFolder)
+	if err := election.Campaign(ctx, s.name); err != nil {
+		return Term{}, err
+	}
+	return Term{s.name, election.Key(), election.Rev()}, nil
+}
+
+// Close leaves the lease to run out, or to be taken over.
+func (s *Session) Close() {
+	s.end(nil)
+	s.lease.Orphan()
+	<-s.watched
+}
+
+// Revoke ends the lease at once, and with it any leadership.
+func (s *Session) Revoke(ctx context.Context) error {
+	_, err := s.registry.client.Revoke(ctx, s.lease.Lease())
+	return err
+}
+
+// load reads every key at one revision, and applies the difference.
+func (r *Registry) load(ctx context.Context) error {
+	var (
+		events   []*clientv3.Event
+		revision int64
+	)
+	for from, more := prefix, true; more; {
+		paging, cancel := context.WithTimeout(ctx, requestLimit)
+		page, err := r.client.Get(paging, from,
+			clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(loadPage), clientv3.WithRev(revision))
+		cancel()
+		if err != nil {
+			return err
+		}
+		if more = page.More; revision == 0 {
+			revision = page.Header.Revision
+		}
+		for _, pair := range page.Kvs {
+			events, from = append(events, &clientv3.Event{Type: clientv3.EventTypePut, Kv: pair}), string(pair.Key)+"\x00"
+		}
+	}
+	r.apply(r.difference(events), revision)
+	return nil
+}
+
+func (r *Registry) watch(ctx context.Context) error {
+	// A member of etcd that is cut off from the others would just fall silent.
+	for response := range r.client.Watch(clientv3.WithRequireLeader(ctx), prefix, clientv3.WithPrefix(), clientv3.WithRev(r.Revision()+1)) {
+		if err := response.Err(); err != nil {
+			return err
+		}
+		if count := len(response.Events); count > 0 {
+			r.apply(response.Events, response.Events[count-1].Kv.ModRevision)
+		}
+	}
+	return errors.New("the watch has ended")
+}

@@ -1,0 +1,104 @@
+package fleet
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/actors/internal/fleet/registry"
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/lifecycle"
+)
+
+const (
+	reportInterval = time.Second
+	// imagesEvery is how many reports pass between two listings of the images.
+	imagesEvery = 5
+	maxImages   = 5000
+	// rewordInterval is how often a report is written only because a reason reads differently.
+	rewordInterval = time.Minute
+)
+
+type reporter struct {
+	reporting  sync.Mutex
+	reported   registry.Report
+	reportedAt time.Time
+}
+
+func (a *agent) keepReporting(ctx context.Context) {
+	for count := 1; ctx.Err() == nil; count++ {
+		kit.Sleep(ctx, reportInterval)
+		// Each is tried again in a moment, and an outage ends the session.
+		_ = a.publishRules(ctx)
+		_ = a.report(ctx, count%imagesEvery == 0)
+	}
+}
+
+// report writes the node's report, if it has changed.
+func (a *agent) report(ctx context.Context, withImages bool) error {
+	var images []string
+	if withImages {
+		images = a.images(ctx)
+	}
+	a.reporting.Lock()
+	defer a.reporting.Unlock()
+	report, err := a.survey(ctx, images)
+	if err != nil {
+		return err
+	}
+	compared := report
+	if old := a.reported.OutOfUse; time.Since(a.reportedAt) < rewordInterval && maps.EqualFunc(old, report.OutOfUse, func(string, string) bool { return true }) {
+		compared.OutOfUse = old
+	}
+	if compared.Same(a.reported) {
+		return nil
+	}
+	// A write that fails may yet land, so then nothing is known to be there.
+	a.reported.Address = ""
+	if err := a.session.Report(ctx, report); err != nil {
+		return err
+	}
+	a.reported, a.reportedAt = report, time.Now()
+	return nil
+}
+
+// images returns nil if the engine does not say.
+func (a *agent) images(ctx context.Context) []string {
+	ctx, cancel := context.WithTimeout(ctx, writeLimit)
+	defer cancel()
+	ids, err := a.Host.Images(ctx)
+	if err != nil {
+		return nil
+	}
+	return append([]string{}, ids[:min(len(ids), maxImages)]...)
+}
+
+// survey keeps the images that were reported last, if there are no others.
+func (a *agent) survey(ctx context.Context, images []string) (registry.Report, error) {
+	node, err := a.Host.Report(ctx)
+	report := registry.Report{
+		Address: a.Address, Version: a.Version, MilliCPUs: node.Capacity.MilliCPUs, MemoryBytes: node.Capacity.MemoryBytes, Reserved: node.Reserved,
+		Broken: node.Broken, OutOfUse: node.OutOfUse, Cooling: node.Cooling, Images: images, RolesSum: a.rules.sum(),
+	}
+	if images == nil {
+		report.Images = a.Node(a.Name).Images
+	}
+	for _, g := range node.GPUs {
+		report.GPUs = append(report.GPUs, lifecycle.GPU{
+			UUID: g.UUID, Index: g.Index, Minor: g.Minor, Model: g.Model, MemoryBytes: g.MemoryBytes, MIGProfile: g.MIGProfile, Simulated: g.Simulated,
+		})
+	}
+	return report, err
+}
+
+// advertise sees that the leader knows of an image that the node has.
+func (m *Member) advertise(ctx context.Context, image string) error {
+	if a := m.agent.Load(); a != nil && image != "" && !slices.Contains(m.Node(m.Name).Images, image) {
+		if err := a.report(ctx, true); err != nil {
+			return m.down(err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/berth/berth/executor/internal/engine"
+	"github.com/berth/berth/messages"
+)
+
+// ImageIDs lists the engine's images, whoever's they are, newest first.
+func (r *Runtime) ImageIDs(ctx context.Context) ([]string, error) { return r.engine.ImageIDs(ctx) }
+
+// PinLocal pins the image that the owner has here under that name. The pin is zero if there is none.
+func (r *Runtime) PinLocal(ctx context.Context, request PullRequest) (messages.ImagePin, error) {
+	image, found, err := r.pulls.lookUp(ctx, order{name: request.Image, shelf: engine.ShelfOf(request.Owner)})
+	if err != nil || !found {
+		return messages.ImagePin{}, err
+	}
+	digest, err := r.engine.PulledAs(ctx, image.ID, request.Image)
+	return messages.ImagePin{ID: image.ID, Digest: digest}, err
+}
+
+// PinRemote pins the image that the registry has under that name, and pulls nothing.
+func (r *Runtime) PinRemote(ctx context.Context, request PullRequest) (messages.ImagePin, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupLimit)
+	defer cancel()
+	digest, err := r.engine.RemoteDigest(ctx, engine.ShelfOf(request.Owner), request.Image, request.Auth)
+	if err != nil {
+		return messages.ImagePin{}, fmt.Errorf("cannot pull %s: %w; check the image's name, and your `docker login`", request.Image, err)
+	}
+	return messages.ImagePin{Digest: digest}, nil
+}
+
+// PullPinned is Pull for a name that another node has pinned. The pin gives no
+// right to the image: it must be the owner's here too, or be pulled with their login.
+func (r *Runtime) PullPinned(ctx context.Context, request PullRequest, pin messages.ImagePin, progress func(line string)) (messages.Image, error) {
+	shelf, exact := engine.ShelfOf(request.Owner), request
+	if pin.ID != "" {
+		switch _, found, err := r.pulls.lookUp(ctx, order{name: pin.ID, shelf: shelf}); {
+		case err != nil:
+			return messages.Image{}, err
+		case found:
+			exact.Image, exact.Policy = pin.ID, "never"
+			return r.Pull(ctx, exact, progress)
+		case pin.Digest == "":
+			return messages.Image{}, fmt.Errorf("it does not have %s, which can't be pulled; push the image to a registry, or `berth load` it there", request.Image)
+		}
+	}
+	exact.Image, exact.Policy = pin.Digest, "missing"
+	image, err := r.Pull(ctx, exact, progress)
+	if err != nil {
+		return image, err
+	}
+	if pin.ID != "" && image.ID != pin.ID {
+		return messages.Image{}, fmt.Errorf("%s has another id there: its architecture or its engine's image store differs", request.Image)
+	}
+	// The name is given as a pull by name would have given it.
+	_, named, err := r.pulls.lookUp(ctx, order{name: request.Image, shelf: shelf})
+	if err != nil || named && request.Policy != "always" || strings.Contains(request.Image, "@") {
+		return image, err
+	}
+	tag, err := shelf.Tag(request.Image)
+	if err != nil {
+		return image, err
+	}
+	return image, r.engine.Tag(ctx, image.ID, tag)
+}

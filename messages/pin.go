@@ -1,0 +1,9 @@
+package messages
+
+// An ImagePin names one image on any node. At least one of its fields is set.
+type ImagePin struct {
+	// ID is empty if the image is known only from its registry.
+	ID string `json:"id,omitempty"`
+	// Digest is the NAME@DIGEST to pull. It is empty if the image can't be pulled.
+	Digest string `json:"digest,omitempty"`
+}
