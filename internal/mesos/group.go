@@ -32,7 +32,10 @@ func (g taskGroupInfo) spec(flags RunFlags) (*berthv1.TaskSpec, error) {
 	}
 	parent.Network = cmp.Or(parent.GetNetwork(), hostNetwork)
 	for _, spec := range parent.GetGroup() {
-		spec.Image = cmp.Or(spec.GetImage(), parent.GetImage())
+		// A forced pull is then over before the group has its GPUs.
+		if spec.Image = cmp.Or(spec.GetImage(), parent.GetImage()); spec.GetImage() == parent.GetImage() {
+			parent.Pull, spec.Pull = cmp.Or(parent.GetPull(), spec.GetPull()), ""
+		}
 	}
 	return parent, nil
 }

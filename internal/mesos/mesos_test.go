@@ -145,11 +145,11 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 
 func TestAGroupsParentHoldsWhatItsTasksShare(t *testing.T) {
 	first := task(`"resources": [` + scalar("gpus", "1", `, "role": "ml"`) + "," + scalar("cpus", "0.1", "") + `],
-		"kill_policy": {"grace_period": {"nanoseconds": 3000000000}}, ` + docker(`"network": "BRIDGE", "port_mappings": [{"container_port": 80}]`))
+		"kill_policy": {"grace_period": {"nanoseconds": 3000000000}}, ` + docker(`"network": "BRIDGE", "force_pull_image": true, "port_mappings": [{"container_port": 80}]`))
 	second := `{"task_id": {"value": "u"}, "resources": [` + scalar("gpus", "2", "") + "," + scalar("cpus", "0.2", "") + `]}`
 	got, err := mesos.Task([]byte(`{"tasks": [`+first+","+second+`]}`), nil)
 	wantSpec(t, "the group", got, err, parse(t, `{"image": "busybox", "entrypoint": {}, "command": ["sleep", "2147483647"], "mesos": {},
-		"gpus": {"count": 3}, "cpus": 0.3, "role": "ml", "network": "bridge", "ports": [{"containerPort": 80}], "stopTimeout": "6s", "group": [
+		"pull": "always", "gpus": {"count": 3}, "cpus": 0.3, "role": "ml", "network": "bridge", "ports": [{"containerPort": 80}], "stopTimeout": "6s", "group": [
 		{"name": "t", "image": "busybox", "cpus": 0.1, "stopTimeout": "3s", "mesos": {"taskId": "t", "taskName": "My task"}},
 		{"name": "u", "image": "busybox", "cpus": 0.2, "mesos": {"taskId": "u", "startInSandbox": true}}]}`))
 
