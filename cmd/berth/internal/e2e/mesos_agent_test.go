@@ -25,7 +25,7 @@ func TestTheAgentAnswersWithMesossStatuses(t *testing.T) {
 	n.post(`{"type": "GET_VERSION"}`).wantAt("version_info.version", n.idle.GetVersion())
 	n.post(`{"type": "GET_FLAGS"}`).wantAt("flags.name=work_dir.value", n.workDir, "flags.name=docker_stop_timeout.value", "3s",
 		"flags.name=docker_socket.value", n.engine.SocketPath(), "flags.name=docker_remove_delay.value", "7d")
-	n.post(getMetrics).wantAt("metrics.name=slave/tasks_running.value", "0")
+	n.post(getMetrics).wantAt("metrics.name=slave/gpus_total.value", "2", "metrics.name=slave/tasks_running.value", "0")
 	n.post(`{"type": "GET_STATE"}`).wantAt("get_frameworks.frameworks.framework_info.name", "berth").want(200, `"launched_tasks":[]`)
 
 	response := n.request(http.MethodGet, "")
@@ -95,7 +95,7 @@ func TestTheAgentRunsContainers(t *testing.T) {
 			t.Errorf("%s is not measured: %s", name, listing.body)
 		}
 	}
-	n.post(getMetrics).wantAt("metrics.name=slave/gpus_used.value", "1")
+	n.post(getMetrics).wantAt("metrics.name=slave/gpus_used.value", "1", "metrics.name=slave/gpus_percent.value", "0.5")
 
 	// A signal shows as one only if berth sent it.
 	n.post(containerCall("REMOVE_NESTED_CONTAINER", "top.in")).want(500, "running")
