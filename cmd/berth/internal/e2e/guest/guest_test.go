@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,16 +17,22 @@ import (
 
 const (
 	module = "github.com/berth/berth"
-	// patience is for a loaded machine without KVM.
-	patience = 25 * time.Minute
+	// patience is for one boot on a loaded machine without KVM.
+	patience = 14 * time.Minute
 
-	verdict = "every test in the guest passed"
+	// thrift turns off what is slow to emulate and has no part in the filter. Above
+	// all, qemu translates a program afresh whenever it is at a new address, and
+	// forgets its shortcuts whenever a timer wakes another process.
+	thrift = "norandmaps nokaslr highres=off mitigations=off apparmor=0 audit=0 init_on_alloc=0 " +
+		"transparent_hugepage=never nowatchdog tsc=reliable cryptomgr.notests quiet"
+
+	verdict = "every test of this boot passed"
 	// script runs at each boot.
 	script = `#!/bin/sh
 cd /payload
 if [ ! -e rebooted ]; then
 	./isolator.test -test.v -test.run 'OwnGPUs|Recovery.*Verdict|Paused' && ./inside.test -test.v -test.run '^TestFirstBoot$' &&
-		touch rebooted && exec systemctl reboot
+		touch rebooted && echo '` + verdict + `' && exec systemctl reboot
 else
 	./inside.test -test.v -test.run '^TestAfterReboot$' && echo '` + verdict + `' && exec systemctl poweroff -ff
 fi
@@ -42,20 +49,28 @@ func TestUnderSystemdAndCgroupV2(t *testing.T) {
 	if _, err := os.Stat(image); err != nil {
 		t.Fatalf("%v; `make test` builds it", err)
 	}
-	dir := t.TempDir()
-	payload := buildPayload(t, dir)
+	disk := filepath.Join(t.TempDir(), "disk")
+	run(t, "cp", "--sparse=always", image+"/disk", disk)
+	addPayload(t, disk)
 
+	// A reboot within one qemu costs more, since it must discard each page's translations.
+	boot(t, image+"/kernel", disk)
+	boot(t, image+"/kernel", disk)
+}
+
+// boot runs the guest until it reboots or powers off.
+func boot(t *testing.T, kernel, disk string) {
+	dir := t.TempDir()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	// It can use only one processor, so it must not wait for that behind the other tests.
 	qemu := exec.CommandContext(ctx, "nice", "-n", "-15", "qemu-system-x86_64",
 		// One plain processor is cheapest to emulate: two spin on each other's locks.
-		"-m", "2048", "-smp", "1", "-cpu", "Nehalem", "-nic", "none", "-display", "none", "-snapshot",
+		"-m", "2048", "-smp", "1", "-cpu", "Nehalem,+rdrand", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "file:"+dir+"/console", "-serial", "file:"+dir+"/output",
-		"-kernel", image+"/kernel", "-initrd", image+"/initrd",
-		"-drive", "if=virtio,format=raw,file="+image+"/disk", "-drive", "if=virtio,format=raw,file="+payload,
-		// Mitigations and AppArmor are very slow to emulate, and have no part in the filter.
-		"-append", "root=/dev/vda rw console=ttyS0 mitigations=off apparmor=0 systemd.mask=serial-getty@ttyS0.service")
+		// The kernel has NVMe built in, so it needs no initrd.
+		"-drive", "if=none,id=root,format=raw,cache=unsafe,file="+disk, "-device", "nvme,drive=root,serial=root",
+		"-kernel", kernel, "-append", "root=/dev/nvme0n1 rootwait rw panic=-1 console=ttyS0 "+thrift)
 	// The signal comes when the thread that forked qemu ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -68,11 +83,12 @@ func TestUnderSystemdAndCgroupV2(t *testing.T) {
 		console, _ := os.ReadFile(dir + "/console")
 		t.Fatalf("the guest failed (qemu: %v %s); its console ends:\n%q", cmp.Or(ctx.Err(), err), complaints, console[max(0, len(console)-2000):])
 	}
+	t.Logf("this boot took %s of processor time", (qemu.ProcessState.UserTime() + qemu.ProcessState.SystemTime()).Round(time.Second))
 }
 
-// buildPayload makes the disk with the programs under test.
-func buildPayload(t *testing.T, dir string) string {
-	files := filepath.Join(dir, "files")
+// addPayload puts the programs under test on the disk.
+func addPayload(t *testing.T, disk string) {
+	files := t.TempDir()
 	run(t, "go", "build", "-buildvcs=false", "-ldflags=-s -X main.version=guest-old", "-o", files+"/berth-old", module+"/cmd/berth")
 	run(t, "go", "build", "-buildvcs=false", "-ldflags=-s -X main.version=guest-new", "-o", files+"/berth-new", module+"/cmd/berth")
 	run(t, "go", "test", "-c", "-ldflags=-s", "-o", files+"/isolator.test", module+"/isolator")
@@ -81,9 +97,10 @@ func buildPayload(t *testing.T, dir string) string {
 	if err := os.WriteFile(files+"/run", []byte(script), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	disk := filepath.Join(dir, "payload")
-	run(t, "mke2fs", "-q", "-t", "ext4", "-d", files, disk, "512M")
-	return disk
+	paths, _ := filepath.Glob(files + "/*")
+	for _, path := range paths {
+		run(t, "debugfs", "-w", "-R", fmt.Sprintf("write %q /payload/%s", path, filepath.Base(path)), disk)
+	}
 }
 
 func run(t *testing.T, program string, args ...string) {

@@ -5,6 +5,7 @@
 package inside
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
@@ -54,7 +57,7 @@ func TestMain(m *testing.M) {
 	var err error
 	if program, _ := os.Executable(); program != "/payload/inside.test" {
 		err = fmt.Errorf("%s is for the guest only; test its parent package instead", program)
-	} else {
+	} else if err = pinRunc(); err == nil {
 		api, err = client.New(client.Config{Host: "unix://" + socket})
 	}
 	if err != nil {
@@ -62,6 +65,26 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	os.Exit(m.Run())
+}
+
+// pinRunc puts a sealed copy of runc first on the PATH while these tests run.
+// Otherwise runc makes such a copy at every start, for qemu to translate afresh.
+func pinRunc() error {
+	program, err := os.ReadFile("/usr/sbin/runc")
+	if err != nil {
+		return err
+	}
+	fd, err := unix.MemfdCreate("runc", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING|unix.MFD_EXEC)
+	if err != nil {
+		return err
+	}
+	pinned := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd)
+	if err := os.WriteFile(pinned, program, 0); err != nil {
+		return err
+	}
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SEAL|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_WRITE)
+	// The link in /run goes at the reboot, after which the pid is another's.
+	return errors.Join(err, os.Symlink(pinned, "/run/pinned-runc"), exec.Command("ln", "-sf", "/run/pinned-runc", "/usr/local/sbin/runc").Run())
 }
 
 // step runs a subtest on which the later ones build.
