@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -66,6 +65,8 @@ type Fleet struct {
 	scopes       map[scopeKey]*scope
 	// held counts the nodes that have each attempt.
 	held map[messages.AttemptID]int
+	// unanswered has the members' offers, which outlast a silence.
+	unanswered map[messages.AttemptID]*offer
 
 	// waiting has the queue's entries and the heads.
 	waiting map[messages.TaskID]*entry
@@ -129,7 +130,7 @@ func NewFleet(rules policy.Policy) *Fleet {
 	f := &Fleet{
 		books: newBooks(rules, pastUse{}), guaranteed: roletree.NewFloors(nil), leaving: sums{},
 		byName: map[string]*member{}, scopes: map[scopeKey]*scope{}, held: map[messages.AttemptID]int{},
-		waiting: map[messages.TaskID]*entry{}, heads: newHeads(),
+		unanswered: map[messages.AttemptID]*offer{}, waiting: map[messages.TaskID]*entry{}, heads: newHeads(),
 	}
 	f.queue.kept = sums{}
 	f.SetPolicy(rules)
@@ -175,7 +176,10 @@ func (f *Fleet) Admit(request Request, now time.Time) error {
 	f.refresh()
 	e := f.newEntry(request, nil)
 	defer f.forget(e)
-	if err := cmp.Or(f.checkNodes(e), f.checkPolicy(e)); err != nil || !e.noWait() {
+	if err := f.checkNodes(e); err != nil {
+		return err
+	}
+	if err := f.checkPolicy(e); err != nil || !e.noWait() {
 		return err
 	}
 	if e.owner = f.ownerOf(e); f.bestOpening(e, f.ready).on != nil {
@@ -192,12 +196,11 @@ func (f *Fleet) wouldWait(e *entry) error {
 // ignores an attempt that a node has.
 func (f *Fleet) Submit(request Request) {
 	task := request.Attempt.Task
+	if o := f.unanswered[request.Attempt]; o != nil {
+		o.request = request
+		return
+	}
 	if f.held[request.Attempt] > 0 {
-		for _, m := range f.members {
-			if o := m.offers[task]; o != nil && o.request.Attempt == request.Attempt {
-				o.request = request
-			}
-		}
 		return
 	}
 	var shuns []shun
@@ -279,8 +282,8 @@ func (f *Fleet) dequeue(e *entry) {
 
 func (f *Fleet) waits(e *entry) bool { return f.waiting[e.Attempt.Task] == e }
 
-// Plan returns what can be decided now. Unless it returns most moves or more, it
-// leaves nothing waiting that could be offered. Call it at least once a second.
+// Plan returns what can be decided now. If that is most moves or more, call it again.
+// Call it each second too: room that a head has ceased to need may wait for a review.
 func (f *Fleet) Plan(now time.Time, most int) []Move {
 	f.now, f.most = now, most
 	f.refresh()

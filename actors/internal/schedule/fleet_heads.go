@@ -221,6 +221,10 @@ func (f *Fleet) tend(h *head, changed news) {
 		f.requeue(e)
 		return
 	}
+	if (due || here) && h.on != nil && !f.couldStart(e, h.on) {
+		f.unseat(h)
+		due, here, among = true, false, f.ready
+	}
 	start, limiting := h.start, h.limiting
 	if h.on == nil && due {
 		// Once it has a node it stays there, though what passed it may fill its limit for a while.

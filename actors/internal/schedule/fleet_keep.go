@@ -39,11 +39,11 @@ func (f *Fleet) leavesIdle(e *entry, among nodeSet) bool {
 	candidates := f.candidates(&e.need)
 	for i := range e.scope.nodes.and(among) {
 		m := f.members[i]
-		if !candidates.has(i) || !m.couldHold(e) {
+		if !candidates.has(i) || !f.couldStart(e, m) {
 			continue
 		}
 		if _, idle := m.keepsMore(f.aimed(e, m), f.binding(e, m), m.reservedRoom(e.role(), (*roletree.Floors).Room)); idle {
-			if !e.withGPUs || f.unguaranteed(e, m)[roletree.GPUs] >= unit {
+			if !e.withGPUs || f.unguaranteed(e, m, nil)[roletree.GPUs] >= unit {
 				return true
 			}
 			f.shutOut = true
@@ -63,7 +63,7 @@ func (f *Fleet) seat(h *head, among nodeSet) {
 	for i := range e.scope.nodes.and(among) {
 		m := f.members[i]
 		gpus := m.idleGPUs + f.borrowed(h, m)
-		if len(list) == shortlist && gpus <= list[shortlist-1].gpus || m == h.on || !m.couldHold(e) {
+		if len(list) == shortlist && gpus <= list[shortlist-1].gpus || m == h.on || !f.couldStart(e, m) {
 			continue
 		}
 		if len(m.heads) > 0 {

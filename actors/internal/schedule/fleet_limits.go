@@ -131,9 +131,9 @@ func (f *Fleet) awaitLimit(h *head, found obstacle) {
 	h.reservation = reservation{ticket: &h.entry.ticket, limiting: role, short: found.resource, start: start}
 }
 
-// unguaranteed is what the guarantees leave for an entry on a node. What stands idle
-// elsewhere for the heads before it is not there for the guarantees to be met from.
-func (f *Fleet) unguaranteed(e *entry, m *member) amounts {
+// unguaranteed is what the guarantees leave for an entry on a node. What stands idle for the
+// heads before it can't meet the guarantees too, but it may pass those there that are not ahead.
+func (f *Fleet) unguaranteed(e *entry, m *member, ahead []*reservation) amounts {
 	if len(f.floored) == 0 || e.preemptible {
 		return unlimited
 	}
@@ -143,7 +143,7 @@ func (f *Fleet) unguaranteed(e *entry, m *member) amounts {
 			withheld = e.head.withheldBefore
 		}
 		for _, h := range m.heads {
-			if h.entry.turn < e.turn {
+			if h.entry.turn < e.turn && !slices.Contains(ahead, &h.reservation) {
 				withheld = withheld.Beyond(h.withheld)
 			}
 		}

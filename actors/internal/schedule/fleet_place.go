@@ -121,7 +121,7 @@ func (f *Fleet) opening(e *entry, t *ticket, m *member) *opening {
 // obstacle checks an entry's ticket for a node against all but its limits.
 func (f *Fleet) obstacle(e *entry, t *ticket, m *member, ahead []*reservation) obstacle {
 	return m.lack(t, ahead, m.free(), func() (amounts, amounts) {
-		return m.reservedRoom(t.role(), (*roletree.Floors).Room), f.unguaranteed(e, m)
+		return m.reservedRoom(t.role(), (*roletree.Floors).Room), f.unguaranteed(e, m, ahead)
 	})
 }
 
@@ -133,7 +133,7 @@ func (f *Fleet) offer(e *entry, at placement) {
 	}
 	f.dequeue(e)
 	o := &offer{request: e.request, shuns: e.shuns, passes: at.passes, backfills: at.backfills}
-	m.offers[e.Attempt.Task] = o
+	f.bind(m, o)
 	f.holdOffer(m, o)
 	f.forget(e)
 	f.summarize(m)

@@ -29,7 +29,7 @@ func (f *Fleet) CheckGrowth(claim Claim, node string, now time.Time) error {
 	found := f.limitObstacle(e, e.amounts)
 	if found.cause == nothing {
 		found = m.lack(&e.ticket, ahead, m.free(), func() (amounts, amounts) {
-			guaranteed := f.unguaranteed(e, m)
+			guaranteed := f.unguaranteed(e, m, ahead)
 			if m.report.Drained { // What is free there is of no use to any guarantee.
 				guaranteed = unlimited
 			}

@@ -155,19 +155,40 @@ func (m *member) couldHold(e *entry) bool {
 	return !exceeds
 }
 
-// firstAble returns a node of the set that could hold the entry, or nil.
-func (f *Fleet) firstAble(e *entry, among nodeSet) *member {
+// couldStart is couldHold, for an entry that the policy does not shut out of every
+// node. Only one that asks for all of a node's GPUs can be shut out of just some.
+func (f *Fleet) couldStart(e *entry, m *member) bool {
+	if !e.scope.all {
+		return m.couldHold(e)
+	}
+	t := e.ticket
+	t.aim(e.scope.matches[m.index])
+	return m.couldHold(e) && barrier(&t, unlimited, f.ceiling(e, f.usable)).cause == nothing
+}
+
+// ceiling is the most of a total that the guarantees could ever leave an entry.
+func (f *Fleet) ceiling(e *entry, total amounts) amounts {
+	if len(f.floored) == 0 {
+		return unlimited
+	}
+	return f.guaranteed.Ceiling(e.role(), total)
+}
+
+// leastAble returns the node, of those that could hold the entry, on which it would have the fewest GPUs, or nil.
+func (f *Fleet) leastAble(e *entry, among nodeSet) (least *member) {
 	for i := range e.scope.able.and(among) {
-		if m := f.members[i]; m.couldHold(e) {
-			return m
+		if m := f.members[i]; (least == nil || e.scope.matches[i].count < e.scope.matches[least.index].count) && m.couldHold(e) {
+			if least = m; !e.scope.all {
+				break
+			}
 		}
 	}
-	return nil
+	return least
 }
 
 // checkNodes fails if no known node could ever run the entry, with the cause on the one that comes nearest.
 func (f *Fleet) checkNodes(e *entry) error {
-	if f.firstAble(e, e.scope.able) != nil {
+	if f.leastAble(e, e.scope.able) != nil {
 		return nil
 	}
 	var (
@@ -217,7 +238,7 @@ func (m *member) misfit(e *entry) (amounts, error) {
 	return unlimited, fmt.Errorf("%s; ask for less or use another role", m.words(&t, exceeding(reservedForOthers, t.wholeAmounts(), room, room), nil))
 }
 
-// checkPolicy fails if the limits or guarantees would shut the entry out of an idle fleet.
+// checkPolicy fails if the limits or guarantees would shut the entry out of an idle fleet. It must have passed checkNodes.
 func (f *Fleet) checkPolicy(e *entry) error {
 	guaranteed := unlimited
 	if len(f.floored) > 0 && !e.preemptible {
@@ -225,10 +246,11 @@ func (f *Fleet) checkPolicy(e *entry) error {
 		for _, m := range f.members {
 			total = total.Plus(m.total)
 		}
-		guaranteed = f.guaranteed.Ceiling(e.role(), total)
+		guaranteed = f.ceiling(e, total)
 	}
-	if found := barrier(&e.ticket, unlimited, guaranteed); found.cause != nothing {
-		return fmt.Errorf("%s; it could not start even on an idle fleet, so ask for less or use another role", new(board).words(&e.ticket, found, nil))
+	t := f.aimed(e, f.leastAble(e, e.scope.able))
+	if found := barrier(t, unlimited, guaranteed); found.cause != nothing {
+		return fmt.Errorf("%s; it could not start even on an idle fleet, so ask for less or use another role", new(board).words(t, found, nil))
 	}
 	return nil
 }
@@ -236,9 +258,11 @@ func (f *Fleet) checkPolicy(e *entry) error {
 // hopeless reports whether no task's ending could let the entry start. Such a wait
 // holds up nobody, and nor does a wait to borrow a guarantee.
 func (f *Fleet) hopeless(e *entry) bool {
-	guaranteed := unlimited
-	if len(f.floored) > 0 {
-		guaranteed = f.guaranteed.Ceiling(e.role(), f.usable)
+	m := f.leastAble(e, e.scope.nodes)
+	if m == nil {
+		return true
 	}
-	return barrier(&e.ticket, unlimited, guaranteed).cause != nothing || f.firstAble(e, e.scope.nodes) == nil
+	t := e.ticket
+	t.aim(e.scope.matches[m.index])
+	return barrier(&t, unlimited, f.ceiling(e, f.usable)).cause != nothing
 }

@@ -68,7 +68,7 @@ func (f *Fleet) Restore(request Request, node string, now time.Time) {
 		return
 	}
 	o := &offer{request: request, restored: true}
-	if m.offers[request.Attempt.Task] = o; !m.silent {
+	if f.bind(m, o); !m.silent {
 		f.holdOffer(m, o)
 		f.settle(m)
 	}
@@ -116,13 +116,20 @@ func (f *Fleet) Ended(task messages.TaskID, node string, now time.Time) {
 	if m == nil {
 		return
 	}
-	delete(m.offers, task)
+	f.answer(task, node)
 	for attempt, t := range m.tenants {
 		if attempt.Task == task {
 			f.drop(m, t)
 			f.settle(m)
 		}
 	}
+}
+
+// bind begins an offer, in place of any to that node of the task's earlier attempts.
+func (f *Fleet) bind(m *member, o *offer) {
+	attempt := o.request.Attempt
+	f.answer(attempt.Task, m.name)
+	m.offers[attempt.Task], f.unanswered[attempt] = o, o
 }
 
 // answer ends an offer. It has no tenant if its node is silent, or has reported it come and go.
@@ -133,6 +140,7 @@ func (f *Fleet) answer(task messages.TaskID, node string) (*member, *offer, *ten
 	}
 	o := m.offers[task]
 	delete(m.offers, task)
+	delete(f.unanswered, o.request.Attempt)
 	return m, o, m.tenants[o.request.Attempt]
 }
 

@@ -1,0 +1,239 @@
+package schedule
+
+import (
+	"container/heap"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/actors/internal/policy"
+	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+const (
+	farmNodes = 1000
+	farmQueue = 100_000
+)
+
+var farmModels = []string{"A100", "A100", "H100", "L40S"}
+
+// A farm keeps a long queue topped up on many nodes of 8 GPUs. Hardly any two of its claims are alike.
+type farm struct {
+	*testing.B
+	*Fleet
+	random  *rand.Rand
+	roleOf  func(int) string
+	clock   time.Time
+	reports map[string]*Report
+	claims  map[messages.TaskID]Request
+	endings endings
+	// submitted and placed count from the start.
+	submitted, placed int
+}
+
+type ending struct {
+	at      time.Time
+	attempt messages.AttemptID
+	node    string
+	evicted bool
+}
+
+type endings []ending
+
+func (e *endings) Len() int           { return len(*e) }
+func (e *endings) Less(a, b int) bool { return (*e)[a].at.Before((*e)[b].at) }
+func (e *endings) Swap(a, b int)      { (*e)[a], (*e)[b] = (*e)[b], (*e)[a] }
+func (e *endings) Push(x any)         { *e = append(*e, x.(ending)) }
+func (e *endings) Pop() any {
+	last := (*e)[len(*e)-1]
+	*e = (*e)[:len(*e)-1]
+	return last
+}
+
+func nestedRules() roles {
+	rules := roles{}
+	for top := range 10 {
+		rules[strconv.Itoa(top)] = policy.Role{Weight: float64(1 + top%3), Guarantee: count(200)}
+		rules[fmt.Sprintf("%d/0", top)] = policy.Role{Limit: count(40)}
+	}
+	return rules
+}
+
+var farms = []struct {
+	name   string
+	roleOf func(int) string
+	rules  roles
+}{
+	{"flat", strconv.Itoa, nil},
+	{"nested", func(i int) string { return fmt.Sprintf("%d/%d/%d", i%10, i/10%10, i/100) }, nestedRules()},
+	{"one-user", func(int) string { return "*" }, nil},
+}
+
+func newFarm(b *testing.B, roleOf func(int) string, rules roles) *farm {
+	f := &farm{
+		B: b, Fleet: NewFleet(policy.Policy{Roles: rules}), random: rand.New(rand.NewPCG(1, 1)), roleOf: roleOf, clock: epoch,
+		reports: map[string]*Report{}, claims: map[messages.TaskID]Request{},
+	}
+	for i := range farmNodes {
+		name := "n" + strconv.Itoa(i)
+		f.reports[name] = &Report{Capacity: Scalars{128_000, 1 << 40}, GPUs: rack(name+"-", 8, farmModels[i%len(farmModels)]).Inventory.GPUs}
+		for range 10 {
+			f.reports[name].Images = append(f.reports[name].Images, f.image())
+		}
+		f.report(name)
+	}
+	for range farmQueue {
+		f.submit()
+	}
+	return f
+}
+
+func (f *farm) image() string { return fmt.Sprintf("sha256:%064d", f.random.IntN(50)) }
+
+func (f *farm) submit() {
+	f.submitted++
+	size := pick(f.random, 1, 1, 1, 1, 1, 2, 2, 4, 4, 8)
+	c := gpus(strconv.Itoa(f.submitted), float64(size)).in(f.roleOf(f.random.IntN(1000))).cpus(float64(size * (1 + f.random.IntN(16))))
+	c.Due, c.Spec.Preemptible, c.Spec.MemoryBytes = f.clock.Add(time.Duration(f.submitted)), f.random.IntN(10) == 0, int64(size*(1+f.random.IntN(128)))<<30
+	if size == 1 && f.random.IntN(10) == 0 {
+		c.Spec.Gpus = &berthv1.GpuRequest{Share: pick(f.random, 0.25, 0.5)}
+	}
+	if f.random.IntN(3) == 0 {
+		c.Spec.Gpus.Model = pick(f.random, farmModels...)
+	}
+	if f.random.IntN(4) > 0 {
+		c.limit(time.Duration(600+f.random.IntN(36000)) * time.Second)
+	}
+	f.claims[c.Attempt.Task] = Request{Claim: c, Image: f.image(), Pullable: true}
+	f.Submit(f.claims[c.Attempt.Task])
+}
+
+func (f *farm) report(node string) {
+	if err := f.SetNode(node, *f.reports[node], f.clock); err != nil {
+		f.Fatal(err)
+	}
+}
+
+// plan has each offer accepted, and then reported with its GPUs, until there are no more.
+func (f *farm) plan() {
+	for moves := f.Plan(f.clock, 128); len(moves) > 0; moves = f.Plan(f.clock, 128) {
+		for _, move := range moves {
+			switch {
+			case move.Err != nil:
+				f.Fatal(move.Err)
+			case move.Evict != "":
+				heap.Push(&f.endings, ending{f.clock, move.Attempt, move.Node, true})
+			default:
+				f.start(f.claims[move.Attempt.Task].Claim, move.Node)
+			}
+		}
+	}
+}
+
+func (f *farm) start(c Claim, node string) {
+	f.placed++
+	f.Accepted(c.Attempt.Task, node, f.clock)
+	report, loads := f.reports[node], map[string]int64{}
+	for _, h := range report.Held {
+		for _, uuid := range h.UUIDs {
+			loads[uuid] += loadOf(h.Claim)
+		}
+	}
+	open := slices.DeleteFunc(slices.Clone(report.GPUs), func(g gpu.GPU) bool { return loads[g.UUID]+loadOf(c) > unit })
+	slices.SortStableFunc(open, func(a, b gpu.GPU) int { return int(loads[b.UUID] - loads[a.UUID]) })
+	count := leastCount(c.Spec.Gpus)
+	if len(open) < count {
+		f.Fatalf("%s has no room for %v", node, c.Spec)
+	}
+	held := Holding{Claim: c, StartedAt: f.clock}
+	for _, g := range open[:count] {
+		held.UUIDs = append(held.UUIDs, g.UUID)
+	}
+	report.Held = append(slices.Clone(report.Held), held)
+	f.report(node)
+	length := time.Duration((0.5 + f.random.Float64()/2) * float64(min(c.timeLimit(), 6*time.Hour)))
+	heap.Push(&f.endings, ending{at: f.clock.Add(length), attempt: c.Attempt, node: node})
+}
+
+func loadOf(c Claim) int64 {
+	if c.gpuShare() > 0 {
+		return c.gpuShare()
+	}
+	return unit
+}
+
+// turnOver ends the next task, has its node report that, and submits another.
+func (f *farm) turnOver() {
+	next := heap.Pop(&f.endings).(ending)
+	report, request := f.reports[next.node], f.claims[next.attempt.Task]
+	if request.Attempt != next.attempt {
+		return // It was evicted.
+	}
+	f.clock = later(f.clock, next.at)
+	report.Held = slices.DeleteFunc(slices.Clone(report.Held), func(h Holding) bool { return h.Attempt == next.attempt })
+	f.report(next.node)
+	if delete(f.claims, next.attempt.Task); next.evicted {
+		request.Attempt.Number, request.Node = request.Attempt.Number+1, next.node
+		f.claims[next.attempt.Task] = request
+		f.Submit(request)
+	} else {
+		f.submit()
+	}
+}
+
+// planAsIfBusy plans as a leader would that had thousands of endings a second, and
+// so a review only after thousands, though hours pass here meanwhile.
+func (f *farm) planAsIfBusy(turnovers int) {
+	if turnovers%5000 != 0 {
+		f.reviewed = f.clock
+	}
+	f.plan()
+}
+
+// One operation fills an empty fleet.
+func BenchmarkFleetFill(b *testing.B) {
+	for _, shape := range farms {
+		b.Run(shape.name, func(b *testing.B) {
+			placed := 0
+			for range b.N {
+				b.StopTimer()
+				f := newFarm(b, shape.roleOf, shape.rules)
+				b.StartTimer()
+				f.plan()
+				placed += f.placed
+			}
+			b.ReportMetric(float64(placed)/b.Elapsed().Seconds(), "placements/s")
+		})
+	}
+}
+
+// One operation is a task's ending on a full fleet, with its report, a new
+// submission, the plans that follow, and each offer's acceptance and report.
+func BenchmarkFleetTurnover(b *testing.B) {
+	for _, shape := range farms {
+		b.Run(shape.name, func(b *testing.B) {
+			f, turnovers := newFarm(b, shape.roleOf, shape.rules), 0
+			step := func() {
+				f.turnOver()
+				turnovers++
+				f.planAsIfBusy(turnovers)
+			}
+			for f.plan(); turnovers < 10_000; { // Until the first tasks have gone.
+				step()
+			}
+			before, cpu := f.placed, cpuTime(b)
+			for b.Loop() {
+				step()
+			}
+			b.ReportMetric(float64(f.placed-before)/b.Elapsed().Seconds(), "placements/s")
+			b.ReportMetric(float64(f.placed-before)/(cpuTime(b)-cpu).Seconds(), "placements/cpu-s")
+			b.ReportMetric(100*float64(f.tree.Root().Held()[0])/float64(f.tree.Total()[0]), "%-in-use")
+			b.ReportMetric(float64(len(f.pinned)), "heads")
+		})
+	}
+}
