@@ -140,7 +140,7 @@ func newRecord(ctx context.Context, caller messages.Identity, spec *berthv1.Task
 		ID: messages.NewTaskID(), UID: caller.UID, User: caller.Name, Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(),
 		Facts: lifecycle.Facts{Policy: container.PolicyOf(spec)},
 	}
-	record.Facts.Unfetched = len(spec.GetUris()) > 0
+	record.Facts.Unfetched = container.CountURIs(spec) > 0
 	if !caller.Admin {
 		record.Confined = &caller
 	}

@@ -28,7 +28,7 @@ func GroupMember(parent store.Record, index int) store.Record {
 		ID: MemberID(parent.AttemptID(), index), UID: parent.UID, User: parent.User, Confined: parent.Confined, Role: parent.Role,
 		Ancestors: append(slices.Clip(parent.Ancestors), parent.AttemptID()), Index: index,
 		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(), SandboxDirectory: parent.SandboxDirectory,
-		Facts: lifecycle.Facts{Policy: PolicyOf(spec), TimeLimit: spec.GetTimeLimit().AsDuration(), Unfetched: len(spec.GetUris()) > 0},
+		Facts: lifecycle.Facts{Policy: PolicyOf(spec), TimeLimit: spec.GetTimeLimit().AsDuration()},
 	}
 	if spec.GetImage() == parent.Spec.GetImage() {
 		member.Facts.Attempt.Image = parent.Facts.Attempt.Image // In a fleet, the name may mean another here.
@@ -163,7 +163,15 @@ func (s *step) followGroup(ctx context.Context) error {
 // forgetGroup frees the names of a group's tasks, so that it can be submitted again.
 func (s *step) forgetGroup(ctx context.Context) error {
 	for index := range s.record.Spec.GetGroup() {
-		if err := s.Peers.Discard(ctx, MemberID(s.attempt, index)); err != nil {
+		id := MemberID(s.attempt, index)
+		err := s.Peers.Discard(ctx, id)
+		if err == nil {
+			// One that was never submitted may have the files that were fetched for it.
+			if _, err = s.Peers.Record(ctx, id); errors.Is(err, store.ErrNotFound) {
+				err = s.Executor.Forget(ctx, id)
+			}
+		}
+		if err != nil {
 			return err
 		}
 	}

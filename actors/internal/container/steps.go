@@ -119,11 +119,6 @@ func PullRequest(record store.Record) executor.PullRequest {
 	return executor.PullRequest{Image: record.Spec.GetImage(), Policy: record.Spec.GetPull(), Auth: record.RegistryAuth, Owner: record.Confined}
 }
 
-func (s *step) fetch(ctx context.Context) error {
-	request := executor.FetchRequest{Task: s.record.ID, Spec: s.record.Spec.TaskSpec, UID: s.record.UID, Owner: s.record.Confined}
-	return s.Executor.Fetch(ctx, request, func(line string) { s.report(lifecycle.Report{Waiting: line}) })
-}
-
 func (s *step) allocate(ctx context.Context) (err error) {
 	queued := func() { s.report(lifecycle.Report{Queued: true}) }
 	if s.AwaitsOffer(s.record) {

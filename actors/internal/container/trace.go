@@ -114,7 +114,7 @@ func (c *container) attributes(span string) map[string]string {
 		set("container.image.name", c.record.Spec.GetImage())
 		set(journal.ImageIDAttribute, attempt.Image.ID)
 	case journal.Fetch:
-		set("berth.fetch.count", strconv.Itoa(len(c.record.Spec.GetUris())))
+		set("berth.fetch.count", strconv.Itoa(CountURIs(c.record.Spec.TaskSpec)))
 	case journal.ForkExecutor:
 		set("berth.executor.pid", strconv.Itoa(attempt.Progress.ExecutorPID))
 	case journal.DockerCreate, journal.DockerStart:

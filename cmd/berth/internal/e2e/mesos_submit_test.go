@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -136,4 +138,56 @@ func TestATaskGroupSharesItsParentAndItsFate(t *testing.T) {
 	wantEqual(t, "the other task", n.task("bystander").GetState()+" "+n.stdout("bystander"), "killed told\n")
 	n.must("rm", ids[0])
 	wantEqual(t, "the tasks once that group is removed", len(n.tasks()), 2)
+}
+
+func TestATaskGroupFetchesBeforeItHasGPUs(t *testing.T) {
+	t.Parallel()
+	server, n := startFileServer(t, httptest.NewServer), startNode(t, oneGPU)
+	fetcher := func(id, path string) string {
+		return taskInfo(id, inImage, `"command": {"value": "ls $MESOS_SANDBOX", "uris": [{"value": "`+server.URL+path+`"}]}`)
+	}
+	group := func(last string) string {
+		return taskGroup(fetcher("a", "/code.tgz"), taskInfo("idle", scalars("gpus:1"), shellCommand("true")), fetcher("b", last))
+	}
+	downloaded := func() (count int) {
+		check(t, filepath.WalkDir(n.workDir, func(path string, _ os.DirEntry, _ error) error {
+			if filepath.Base(path) == "code.tgz" {
+				count++
+			}
+			return nil
+		}))
+		return count
+	}
+	submitSlow := func() (id string) {
+		check(t, os.WriteFile(filepath.Join(n.dir, "task.json"), []byte(group("/slow")), 0o600))
+		client := n.background("submit", "task.json")
+		server.awaitWaiting(t, 1)
+		eventually(t, func() error {
+			if id = strings.TrimSpace(client.stdout.String()); id == "" {
+				return errors.New("submit has printed no id")
+			}
+			return nil
+		})
+		n.awaitReason(id, "fetching "+server.URL+"/slow")
+		n.wantFree(1)
+		return id
+	}
+
+	failed := n.submitFile(group("/missing")).wantCode(1)
+	wantContains(t, "the error", failed.stderr, "its task b: cannot fetch", "404")
+	wantEqual(t, "the files of a group that failed", downloaded(), 0)
+
+	id := submitSlow()
+	n.must("rm", "-f", id)
+	server.awaitWaiting(t, 0)
+	wantEqual(t, "the files of a group that was removed", downloaded(), 0)
+
+	id = submitSlow()
+	n.crash()
+	server.awaitWaiting(t, 0)
+	close(server.release)
+	n.start()
+	n.awaitEnd(id, berthv1.TaskFinished, 0)
+	wantEqual(t, "the sandboxes", []string{n.stdout("a"), n.stdout("b")}, []string{"code.tgz\nsrc\n", "slow\n"})
+	wantEqual(t, "downloads, by three groups and a second daemon", server.downloads.Load(), 4)
 }
