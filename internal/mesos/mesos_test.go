@@ -77,7 +77,7 @@ func TestATaskInfoMeansWhatItDidUnderMesos(t *testing.T) {
 		docker(`"network": "BRIDGE", "force_pull_image": true, "privileged": true, "parameters": [{"key": "hostname", "value": "h"}],
 			"port_mappings": [{"host_port": 31000, "container_port": 80, "protocol": "UDP"}]`): `"network": "bridge", "pull": "always",
 			"privileged": true, "hostname": "h", "ports": [{"hostPort": 31000, "containerPort": 80, "protocol": "udp"}]`,
-		`"container": {"type": "DOCKER", "docker": {"image": "busybox", "network": "USER"}, "network_infos": [{"name": "back"}],
+		`"container": {"type": "DOCKER", "docker": {"image": "busybox", "network": "USER"}, "network_infos": [{"name": "back", "labels": {}, "groups": [], "ip_addresses": [{}]}],
 			"rlimit_info": {"rlimits": [{"type": "RLMT_CORE"}, {"type": "RLMT_NOFILE", "soft": 5, "hard": 9}]}}`: `"network": "back",
 			"ulimits": [{"name": "core", "soft": -1, "hard": -1}, {"name": "nofile", "soft": 5, "hard": 9}]`,
 		volume(`{"container_path": "data", "host_path": "/srv", "mode": "RO"}, {"container_path": "/etc/app", "host_path": "app", "mode": "RW"},
@@ -123,6 +123,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		{`"container": null`, "every command in a Docker image"},
 		{`"container": {"docker": {"image": "x"}}`, "container.type"},
 		{`"container": {"type": "DOCKER", "hostname": "h", "docker": {"image": "x"}}`, "Unable to set hostname with host network mode"},
+		{`"container": {"type": "MESOS", "network_infos": [{"labels": {"labels": [{"key": "a"}]}}]}`, "cannot honour container.network_infos[0].labels"},
 		{docker(`"network": "USER"`), "container.network_infos"},
 		{docker(`"port_mappings": [{"host_port": 1, "container_port": 1}]`), "the network HOST"},
 		{docker(`"network": "BRIDGE", "port_mappings": [{"host_port": 9, "container_port": 1}]`) +

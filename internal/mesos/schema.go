@@ -177,7 +177,10 @@ type networkInfo struct {
 	} `json:"ip_addresses"`
 
 	Groups any `json:"groups" refuse:"leave it out"`
-	Labels any `json:"labels" refuse:"leave it out"`
+	// Marathon writes an empty one.
+	Labels struct {
+		Labels any `json:"labels" refuse:"leave them out, or give them to docker network create"`
+	} `json:"labels"`
 }
 
 type volume struct {
