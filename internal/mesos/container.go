@@ -165,9 +165,8 @@ func (d dockerInfo) applyParameters(spec *berthv1.TaskSpec, flags RunFlags) erro
 	if spec.GetEntrypoint() != nil {
 		given.Entrypoint = nil
 	}
-	// Mesos only counted the resource, so people added gpus=all to get the devices.
-	if want := given.GetGpus(); want != nil && spec.GetGpus() != nil {
-		want.Count, want.All, want.Devices = 0, false, nil
+	if err := reconcileGPUs(spec.GetGpus(), given.GetGpus()); err != nil {
+		return err
 	}
 	// A merge would mix two times' seconds and nanoseconds.
 	if given.GetStopTimeout() != nil {
@@ -180,5 +179,20 @@ func (d dockerInfo) applyParameters(spec *berthv1.TaskSpec, flags RunFlags) erro
 		return errors.New("container.docker.parameters: a task has one health check; drop these or health_check")
 	}
 	proto.Merge(spec, given)
+	return nil
+}
+
+// reconcileGPUs leaves one of the two to say how many. Mesos only counted the
+// resource, so people added a parameter to get the devices.
+func reconcileGPUs(resource, parameter *berthv1.GpuRequest) error {
+	if resource == nil || parameter == nil {
+		return nil
+	}
+	if count := cmp.Or(parameter.GetCount(), float64(len(parameter.GetDevices()))); count != 0 && count != resource.GetCount() {
+		return fmt.Errorf("container.docker.parameters: gpus asks for %g, and the resources for %g; drop the parameter", count, resource.GetCount())
+	}
+	if parameter.All = false; len(parameter.GetDevices()) > 0 {
+		resource.Count = 0
+	}
 	return nil
 }

@@ -144,6 +144,21 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestAGPUsParameterMustAgreeWithTheResource(t *testing.T) {
+	text := []byte(task(`"resources": [` + scalar("gpus", "2", "") + `], ` + docker(`"parameters": [{"key": "gpus"}]`)))
+	for given, want := range map[string]string{
+		`{"all": true}`: `{"count": 2}`, `{"count": 2}`: `{"count": 2}`, `{"model": "a100"}`: `{"count": 2, "model": "a100"}`,
+		`{"devices": ["1", "3"]}`: `{"devices": ["1", "3"]}`, `{"count": 1}`: "", `{"devices": ["1"]}`: "",
+	} {
+		got, err := mesos.Task(text, func([]string) (*berthv1.TaskSpec, error) { return parse(t, `{"gpus": `+given+`}`), nil })
+		if want == "" {
+			wantRefusal(t, given, err, "gpus asks for 1, and the resources for 2")
+		} else {
+			wantSpec(t, given, &berthv1.TaskSpec{Gpus: got.GetGpus()}, err, parse(t, `{"gpus": `+want+`}`))
+		}
+	}
+}
+
 func TestAGroupsParentHoldsWhatItsTasksShare(t *testing.T) {
 	first := task(`"resources": [` + scalar("gpus", "1", `, "role": "ml"`) + "," + scalar("cpus", "0.1", "") + `],
 		"kill_policy": {"grace_period": {"nanoseconds": 3000000000}}, ` + docker(`"network": "BRIDGE", "force_pull_image": true, "port_mappings": [{"container_port": 80}]`))
