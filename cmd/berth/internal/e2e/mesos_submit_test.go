@@ -79,17 +79,19 @@ func TestATaskInfoIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, twoGPUs)
 	for text, why := range map[string]string{
-		taskInfo("t", inImage, `"executor": {"executor_id": {"value": "e"}}`):                  "cannot honour executor",
-		taskInfo("t", inImage, `"kill_polcy": {}`):                                             `did you mean "kill_policy"`,
-		taskInfo("t", n.inDocker(`, "parameters": [{"key": "pid", "value": "host"}]`)):         "pid",
-		taskInfo("t", inImage, scalars("gpus:0.5")):                                            "unsigned integer",
-		taskInfo("t", shellCommand("true")):                                                    "Docker image",
-		taskGroup(taskInfo("a", inImage), taskInfo("b", inImage, `"discovery": {}`)):           "tasks[1].discovery",
-		taskGroup(taskInfo("a", inImage), taskInfo("a", inImage)):                              "twice",
-		taskGroup(taskInfo("a", inImage, scalars("gpus:2")), taskInfo("b", scalars("gpus:1"))): "Requested 3 gpus",
-		strings.TrimSuffix(taskInfo("t", inImage), "}") + ",\n}":                               "line 2",
-		taskInfo("t", inImage, inImage):                                                        "container is already set",
-		"[" + taskInfo("t", inImage) + "]":                                                     "one TaskInfo",
+		taskInfo("t", inImage, `"executor": {"executor_id": {"value": "e"}}`):                       "cannot honour executor",
+		taskInfo("t", inImage, `"kill_polcy": {}`):                                                  `did you mean "kill_policy"`,
+		taskInfo("t", n.inDocker(`, "parameters": [{"key": "pid", "value": "host"}]`)):              "pid",
+		taskInfo("t", inImage, scalars("gpus:0.5")):                                                 "unsigned integer",
+		taskInfo("t", shellCommand("true")):                                                         "Docker image",
+		taskGroup(taskInfo("a", inImage), taskInfo("b", inImage, `"discovery": {}`)):                "tasks[1].discovery",
+		taskGroup(taskInfo("a", inImage), taskInfo("a", inImage)):                                   "twice",
+		taskGroup(taskInfo("a", inImage, scalars("gpus:2")), taskInfo("b", scalars("gpus:1"))):      "Requested 3 gpus",
+		strings.TrimSuffix(taskInfo("t", inImage), "}") + ",\n}":                                    "line 2",
+		taskGroup(taskInfo("a", n.inDocker(`, "parameters": [{"key": "node", "value": "b"}]`))):     "drop their --node",
+		taskGroup(taskInfo("a", n.inDocker(`, "parameters": [{"key": "priority", "value": "1"}]`))): "--priority",
+		taskInfo("t", inImage, inImage):                                                             "container is already set",
+		"[" + taskInfo("t", inImage) + "]":                                                          "one TaskInfo",
 	} {
 		n.submitFile(text).wantRefusal(1, "task.json", why)
 	}
