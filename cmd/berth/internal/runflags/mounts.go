@@ -47,10 +47,14 @@ func resolveSource(source string) (string, error) {
 		return "", errors.New("the ~ was not expanded: write the whole path, or $HOME in a shell")
 	case strings.HasPrefix(source, "$"):
 		return "", errors.New("variables are not expanded here: write ./data, or the whole path")
-	case strings.HasPrefix(source, "."), strings.Contains(source, "/"):
+	case isPath(source):
 		return filepath.Abs(source)
 	}
 	return source, nil
+}
+
+func isPath(source string) bool {
+	return strings.HasPrefix(source, ".") || strings.Contains(source, "/")
 }
 
 // parseMount reads Docker's long form.
