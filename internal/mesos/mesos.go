@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -117,6 +118,13 @@ func Container(text []byte, parent *berthv1.Task, session bool, flags RunFlags) 
 	// Removing the container at its end frees the id, as Mesos does.
 	spec.NoWait, spec.AutoRemove = true, true
 	if parent != nil {
+		// An executor passes on its task's resources, whose GPUs are among the parent's.
+		switch count, held := spec.GetGpus().GetCount(), len(parent.GetGpus()); {
+		case count > float64(held) || count != math.Trunc(count):
+			return nil, fmt.Errorf("resources: a nested container uses its parent's GPUs, so 'gpus' must be an unsigned integer up to %d, not %g", held, count)
+		case count > 0:
+			spec.Gpus = nil
+		}
 		nest(spec, parent)
 	}
 	if spec.GetImage() == "" {

@@ -35,7 +35,7 @@ func (a *Agent) launch(ctx context.Context, c *call, session bool) (*berthv1.Tas
 			return nil, fail(http.StatusForbidden, "Container %s belongs to %s, and you can nest only in your own", id.Parent, parent.GetUser())
 		}
 		// Its image and mounts were chosen by someone whose rights may be less than the caller's.
-		borrowed = &berthv1.Task{Id: parent.GetId(), Name: parent.GetName(), Spec: &berthv1.TaskSpec{Network: parent.GetSpec().GetNetwork()}}
+		borrowed = &berthv1.Task{Id: parent.GetId(), Name: parent.GetName(), Gpus: parent.GetGpus(), Spec: &berthv1.TaskSpec{Network: parent.GetSpec().GetNetwork()}}
 	}
 	spec, err := formats.Container(c.body, borrowed, session, a.RunFlags)
 	if err != nil {

@@ -102,7 +102,9 @@ func TestTheAgentRunsContainers(t *testing.T) {
 	n.post(containerCall("KILL_NESTED_CONTAINER", "top.in", `"signal": 15`)).want(200)
 	n.post(containerCall("WAIT_NESTED_CONTAINER", "top.in")).wantAt("exit_status", "15", "state", "TASK_KILLED").want(200, `"wait_nested_container"`)
 	n.post(containerCall("KILL_NESTED_CONTAINER", "top.in")).want(404)
-	n.post(containerCall("LAUNCH_CONTAINER", "top.in", shellCommand("exit 143"))).want(200)
+	n.post(containerCall("LAUNCH_CONTAINER", "top.in", scalars("gpus:2"), shellCommand("true"))).want(400, "up to 1, not 2")
+	n.post(containerCall("LAUNCH_CONTAINER", "top.in", scalars("gpus:0.5"), shellCommand("true"))).want(400, "unsigned integer")
+	n.post(containerCall("LAUNCH_CONTAINER", "top.in", scalars("gpus:1"), shellCommand("exit 143"))).want(200)
 	n.post(containerCall("WAIT_CONTAINER", "top.in")).wantAt("exit_status", "36608", "state", "TASK_FAILED")
 	for range 2 {
 		n.post(containerCall("REMOVE_NESTED_CONTAINER", "top.in")).want(200)
