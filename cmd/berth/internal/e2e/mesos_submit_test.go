@@ -64,7 +64,7 @@ func TestATaskInfoRunsAsUnderMesos(t *testing.T) {
 	n.awaitEnd("sick", berthv1.TaskKilled, 143)
 	const slow, sick = "completed_tasks.task_id=slow.statuses.", "completed_tasks.task_id=sick.statuses."
 	n.post(getTasks).wantAt("launched_tasks.name", "The web", "launched_tasks.state", "TASK_RUNNING", "launched_tasks.statuses.healthy", "true",
-		"launched_tasks.labels.labels.key=team.value", "vision", "launched_tasks.resources.name=gpus.allocation_info.role", "ml",
+		"launched_tasks.user", "7", "launched_tasks.labels.labels.key=team.value", "vision", "launched_tasks.resources.name=gpus.allocation_info.role", "ml",
 		slow+"state", "TASK_FAILED", slow+"reason", "REASON_MAX_COMPLETION_TIME_REACHED", sick+"state", "TASK_KILLED", sick+"healthy", "false")
 	n.post(`{"type": "GET_STATE"}`).wantAt("get_tasks.launched_tasks.task_id.value", "web", "get_executors.executors.executor_info.executor_id.value", "web")
 	n.post(`{"type": "GET_CONTAINERS"}`).wantAt("containers.container_id.value", web.GetId(), "containers.executor_id.value", "web")
