@@ -182,8 +182,14 @@ func usersHaveTheirOwnRightsAtTheAgent(t *testing.T, o *office) {
 	alice.post(containerCall("KILL_CONTAINER", "hers")).want(200)
 	alice.post(containerCall("WAIT_CONTAINER", "hers")).wantAt("exit_status", "9")
 
-	o.write(alice.home+"/group.json", taskGroup(taskInfo("member", shellCommand("id -un >out/who && cat $MESOS_SANDBOX/out/who"),
+	fetching := func(script, path string) string {
+		return fmt.Sprintf(`"command": {"value": %q, "uris": [{"value": %q, "output_file": "got"}]}`, script, path)
+	}
+	o.write(alice.home+"/group.json", taskGroup(taskInfo("nosy", inImage, fetching("true", o.storePath()))), alice.uid, 0o600)
+	alice.berth("submit", "group.json").wantFailure("its task nosy", "permission denied")
+
+	o.write(alice.home+"/group.json", taskGroup(taskInfo("member", fetching("id -un >out/who && cat $MESOS_SANDBOX/out/who && stat -c %U got", alice.home+"/group.json"),
 		`"container": {"type": "MESOS", "mesos": {"image": {"type": "DOCKER", "docker": {"name": "`+image+`"}}}, "volumes": [`+parentsFolder+`]}`)), alice.uid, 0o600)
 	o.awaitEnd(strings.Fields(alice.must("submit", "group.json"))[0], berthv1.TaskFinished, 0)
-	wantEqual(t, "her group's output", o.stdout("member"), "alice\n")
+	wantEqual(t, "her group's output", o.stdout("member"), "alice\nalice\n")
 }
