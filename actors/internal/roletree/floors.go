@@ -8,6 +8,7 @@ package roletree
 type Floors struct {
 	// byRole has the roles with floors, their ancestors, and the root as "".
 	byRole map[string]*floor
+	root   *floor
 }
 
 type floor struct {
@@ -20,7 +21,8 @@ type floor struct {
 
 // NewFloors returns floors of which nothing is in use.
 func NewFloors(amounts map[string]Amounts) *Floors {
-	f := &Floors{byRole: map[string]*floor{"": {}}}
+	root := &floor{}
+	f := &Floors{byRole: map[string]*floor{"": root}, root: root}
 	for role, amount := range amounts {
 		at := f.add(role)
 		at.amount = amount
@@ -33,7 +35,11 @@ func NewFloors(amounts map[string]Amounts) *Floors {
 }
 
 // Use counts a change, up or down, in what a role uses.
-func (f *Floors) Use(role string, change Amounts) { f.nearest(role).raise(change) }
+func (f *Floors) Use(role string, change Amounts) {
+	if !change.IsZero() {
+		f.nearest(role).raise(change)
+	}
+}
 
 // Room returns what a role may take of total, beyond what it uses.
 func (f *Floors) Room(role string, total Amounts) Amounts {
@@ -62,12 +68,12 @@ func (f *Floors) add(role string) *floor {
 }
 
 func (f *Floors) nearest(role string) *floor {
-	for {
+	for ; role != "" && len(f.byRole) > 1; role = parentRole(role) {
 		if at := f.byRole[role]; at != nil {
 			return at
 		}
-		role = parentRole(role)
 	}
+	return f.root
 }
 
 // raise passes up whatever part of a change the floors do not absorb.

@@ -63,7 +63,10 @@ func (c Claim) longestStay() time.Duration {
 }
 
 func byAge(a, b Claim) int {
-	return cmp.Or(a.Due.Compare(b.Due), cmp.Compare(a.Attempt.Task, b.Attempt.Task), cmp.Compare(a.Attempt.Number, b.Attempt.Number))
+	if order := a.Due.Compare(b.Due); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(a.Attempt.Task, b.Attempt.Task), cmp.Compare(a.Attempt.Number, b.Attempt.Number))
 }
 
 // Scalars are the resources that are only counted.

@@ -93,7 +93,7 @@ func (g *grant) yieldsTo(r *reservation) bool { return g.passed && g.wentBefore(
 func (g *grant) wentBefore(r *reservation) bool {
 	if g.recovered {
 		_, larger := r.amounts.Exceeds(g.amounts)
-		if !larger || r.account == g.account && byTurn(&ticket{Claim: g.Claim}, r.ticket) < 0 {
+		if !larger || r.account == g.account && byTurn(new(blankTicket(g.Claim)), r.ticket) < 0 {
 			return false
 		}
 	}

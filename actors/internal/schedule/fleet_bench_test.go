@@ -212,28 +212,32 @@ func BenchmarkFleetFill(b *testing.B) {
 	}
 }
 
-// One operation is a task's ending on a full fleet, with its report, a new
-// submission, the plans that follow, and each offer's acceptance and report.
+// One operation is a task's ending on a full fleet, with its report, a new submission,
+// its part of the plans, and each offer's acceptance and report. A leader plans once
+// for all that has happened since it last did, so the busier it is, the larger the batch.
 func BenchmarkFleetTurnover(b *testing.B) {
 	for _, shape := range farms {
 		b.Run(shape.name, func(b *testing.B) {
 			f, turnovers := newFarm(b, shape.roleOf, shape.rules), 0
-			step := func() {
+			step := func(batch int) {
 				f.turnOver()
-				turnovers++
-				f.planAsIfBusy(turnovers)
+				if turnovers++; turnovers%batch == 0 {
+					f.planAsIfBusy(turnovers)
+				}
 			}
 			for f.plan(); turnovers < 10_000; { // Until the first tasks have gone.
-				step()
+				step(250)
 			}
-			before, cpu := f.placed, cpuTime(b)
-			for b.Loop() {
-				step()
+			for _, batch := range []int{250, 50, 1} {
+				b.Run(fmt.Sprint("batch=", batch), func(b *testing.B) {
+					before := f.placed
+					for b.Loop() {
+						step(batch)
+					}
+					b.ReportMetric(float64(f.placed-before)/b.Elapsed().Seconds(), "placements/s")
+					b.ReportMetric(100*float64(f.tree.Root().Held()[0])/float64(f.tree.Total()[0]), "%-in-use")
+				})
 			}
-			b.ReportMetric(float64(f.placed-before)/b.Elapsed().Seconds(), "placements/s")
-			b.ReportMetric(float64(f.placed-before)/(cpuTime(b)-cpu).Seconds(), "placements/cpu-s")
-			b.ReportMetric(100*float64(f.tree.Root().Held()[0])/float64(f.tree.Total()[0]), "%-in-use")
-			b.ReportMetric(float64(len(f.pinned)), "heads")
 		})
 	}
 }

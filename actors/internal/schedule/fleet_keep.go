@@ -7,7 +7,7 @@ import (
 )
 
 // shortlist is how many nodes, of those with the most GPUs free, a head chooses among.
-const shortlist = 8
+const shortlist = 4
 
 // The first part of a prospect. The second is the start if that is known, and the third the GPUs lacked.
 const (
@@ -61,6 +61,9 @@ func (f *Fleet) seat(h *head, among nodeSet) {
 	e, best, prospect := h.entry, h.on, h.prospect
 	list := make([]choice, 0, shortlist+1)
 	for i := range e.scope.nodes.and(among) {
+		if len(list) == shortlist && e.owner == nil && !f.roomy.has(i) {
+			continue
+		}
 		m := f.members[i]
 		gpus := m.idleGPUs + f.borrowed(h, m)
 		if len(list) == shortlist && gpus <= list[shortlist-1].gpus || m == h.on || !f.couldStart(e, m) {

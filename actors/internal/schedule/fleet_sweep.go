@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -36,6 +37,8 @@ type reach struct {
 	open, privileged ceiling
 	// keeps is set if it could keep a node, and joins if it could share a GPU that is in use.
 	keeps, joins bool
+	// A share joins only those under its own floor. floors has theirs, and nil for a GPU that is idle.
+	floors []*account
 	// window is the longest stay that could be backfilled.
 	window time.Duration
 	// witness is the last node that added to it, or nil if none did.
@@ -203,17 +206,38 @@ func (s *sweep) extend(r *reach, least *entry, m *member, mayKeep bool) {
 		}
 	}
 	open, needsNew := m.open(t, ahead)
+	ahead = slices.DeleteFunc(ahead, func(r *reservation) bool { return r.letsBy(t, s.now) })
 	if open < t.count {
 		stay = window
-		open, needsNew = m.open(t, slices.DeleteFunc(ahead, func(r *reservation) bool { return r.letsBy(t, s.now) }))
+		open, needsNew = m.open(t, ahead)
 	}
 	if open < t.count || !(ceiling{spare, stay}).admits(t.amounts, t.stay) {
 		return
+	}
+	if t.share > 0 {
+		r.addFloors(m, t, ahead)
 	}
 	r.witness, r.window, r.joins, r.privileged = m, max(r.window, window), r.joins || !needsNew, r.privileged.raised(spare, stay)
 	if !needsNew || common[roletree.GPUs] >= int64(t.count)*unit {
 		r.open = r.open.raised(spare.Min(common), stay)
 	}
+}
+
+func (r *reach) addFloors(m *member, t *ticket, ahead []*reservation) {
+	for _, place := range t.places {
+		var under *account
+		if holders := m.slots[place].holders; len(holders) > 0 {
+			under = nearestFloor(holders[0].account)
+		}
+		if m.isOpen(t, place, ahead) && !slices.Contains(r.floors, under) {
+			r.floors = append(r.floors, under)
+		}
+	}
+}
+
+// excludes reports whether a reach has only shared GPUs, none of which an account's tasks could join.
+func (r *reach) excludes(a *account) bool {
+	return len(r.floors) > 0 && !r.keeps && !slices.Contains(r.floors, nil) && !slices.Contains(r.floors, nearestFloor(a))
 }
 
 // walk reports whether it did something for one of a group's tickets.
@@ -260,7 +284,7 @@ func (s *sweep) narrow(g *group, inherited []hope) []hope {
 	topLevel := a.Parent() != nil && a.Parent().Parent() == nil
 	for _, h := range inherited {
 		h.isPrivileged = h.isPrivileged && (!topLevel || !a.Reserved().IsZero())
-		if of := g.kinds[h.kind]; of != nil && h.admits(of.least, of.stay) {
+		if of := g.kinds[h.kind]; of != nil && h.admits(of.least, of.stay) && (!h.excludes(a) || s.aboveFloor[a]) {
 			s.stack = append(s.stack, h)
 		}
 	}
@@ -294,15 +318,7 @@ func (s *sweep) reachEverywhere(k *kind) *reach {
 // underLimit lowers hopes where a role's limit leaves nothing, not even to keep.
 func (s *sweep) underLimit(hopes []hope, role *account, l *limit) {
 	room := role.Quota().Limit.Minus(role.Held())
-	spare, window := room, time.Duration(0)
-	for _, h := range l.heads {
-		if h.keeps(role) && (s.serving == nil || h.account.Under(s.serving)) {
-			spare[roletree.GPUs] -= h.amounts[roletree.GPUs]
-			if !h.start.IsZero() {
-				window = max(window, h.start.Sub(s.now))
-			}
-		}
-	}
+	longest := s.longestUnder(role, l, room[roletree.GPUs])
 	for i := range hopes {
 		h, was := &hopes[i], hopes[i].ceiling
 		for _, resource := range roletree.Resources {
@@ -310,15 +326,32 @@ func (s *sweep) underLimit(hopes []hope, role *account, l *limit) {
 				h.amounts[resource] = 0
 			}
 		}
-		switch {
-		case !h.kind.withGPUs || spare[roletree.GPUs] > 0:
-		case room[roletree.GPUs] > 0:
-			h.stay = min(h.stay, window)
-		default:
-			h.stay = 0
+		if h.kind.withGPUs {
+			h.stay = min(h.stay, longest)
 		}
 		l.blocking = l.blocking || h.ceiling != was
 	}
+}
+
+// longestUnder is the longest stay for which a limit's heads leave any of its room for GPUs.
+func (s *sweep) longestUnder(role *account, l *limit, room int64) time.Duration {
+	if room <= 0 {
+		return 0
+	}
+	window := func(h *head) time.Duration {
+		if h.start.IsZero() || h.imminent {
+			return 0
+		}
+		return max(h.start.Sub(s.now), 0)
+	}
+	for _, h := range slices.SortedFunc(slices.Values(l.heads), func(a, b *head) int { return cmp.Compare(window(a), window(b)) }) {
+		if h.keeps(role) && (s.serving == nil || h.account.Under(s.serving)) {
+			if room -= h.amounts[roletree.GPUs]; room <= 0 {
+				return window(h)
+			}
+		}
+	}
+	return forever
 }
 
 // besideGuarantees lowers hopes where the guarantees leave an account too few GPUs.
@@ -336,7 +369,10 @@ func (s *sweep) besideGuarantees(hopes []hope, a *account) {
 
 // visitLanes visits a user's lanes and fresh entries in turn, until it does something for one.
 func (s *sweep) visitLanes(g *group, hopes []hope) bool {
-	next := make([]int, len(hopes))
+	next, stocks := make([]int, len(hopes)), make([]*stock, len(hopes))
+	for i, h := range hopes {
+		stocks[i] = g.kinds[h.kind]
+	}
 	for {
 		var (
 			first *ticket
@@ -344,8 +380,8 @@ func (s *sweep) visitLanes(g *group, hopes []hope) bool {
 			in    *lane
 		)
 		for i := range hopes {
-			h, lanes := &hopes[i], g.kinds[hopes[i].kind].lanes
-			if of := g.kinds[h.kind]; !h.admits(of.least, of.stay) {
+			h, lanes := &hopes[i], stocks[i].lanes
+			if !h.admits(stocks[i].least, stocks[i].stay) {
 				continue
 			}
 			for ; next[i] < len(lanes); next[i]++ {

@@ -21,6 +21,8 @@ import (
 type ticket struct {
 	Claim
 	demand
+	// priority is the spec's, which is too far away in memory to order a long queue by.
+	priority int32
 	// places has the eligible GPUs' places in the inventory, in the order in which they were named.
 	places []int
 	// account is nil for a ticket that stands for a whole kind, whatever the role.
@@ -66,7 +68,7 @@ func (n need) overlaps(other need) bool {
 
 // byTurn orders one user's tickets.
 func byTurn(a, b *ticket) int {
-	if order := cmp.Compare(b.Spec.GetPriority(), a.Spec.GetPriority()); order != 0 {
+	if order := cmp.Compare(b.priority, a.priority); order != 0 {
 		return order
 	}
 	return byAge(a.Claim, b.Claim)
@@ -96,7 +98,7 @@ func (t *ticket) aim(at *match) {
 
 // blankTicket has yet to be aimed at any GPUs.
 func blankTicket(claim Claim) ticket {
-	return ticket{Claim: claim, demand: demand{
+	return ticket{Claim: claim, priority: claim.Spec.GetPriority(), demand: demand{
 		need: need{
 			withGPUs: claim.wantsGPUs(), share: claim.gpuShare(),
 			preemptible: claim.Spec.GetPreemptible(), nested: claim.Spec.GetParent() != "",
