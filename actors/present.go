@@ -113,10 +113,7 @@ func (n *Node) present(snapshot *supervisor.Snapshot, around surroundings) *bert
 		task.Health, task.Ports = attempt.Progress.Health, presentPorts(attempt.Progress.Ports)
 	}
 	if !mayTouch(around.caller, record) {
-		said := task.GetReason()
-		if redact(task); state.Phase == lifecycle.Awaiting || state.Phase == lifecycle.Sweeping && state.Waiting == "" {
-			task.Reason = said // These words are all berth's own.
-		}
+		redact(task, state)
 	}
 	return task
 }

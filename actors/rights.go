@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -212,7 +213,7 @@ func (n *Node) precheck(ctx context.Context, caller messages.Identity, spec *ber
 }
 
 // redact leaves what anyone may see of a task: its image, resources and place in the schedule.
-func redact(task *berthv1.Task) {
+func redact(task *berthv1.Task, state lifecycle.State) {
 	spec := task.GetSpec()
 	task.Spec = &berthv1.TaskSpec{
 		Image: spec.GetImage(), Name: spec.GetName(), Parent: spec.GetParent(),
@@ -224,8 +225,10 @@ func redact(task *berthv1.Task) {
 		task.Spec.Mesos = &berthv1.Mesos{TaskId: ids.GetTaskId(), ContainerId: ids.GetContainerId()}
 	}
 	task.Sandbox, task.ImageId, task.Stays = "", "", ""
-	// Any reason but the queue's can quote the engine, and so a command or a path.
-	if task.GetState() != berthv1.TaskQueued || task.GetQueuePosition() == 0 {
+	// Any other reason can quote the engine, and so a command or a path.
+	inQueue := task.GetState() == berthv1.TaskQueued && task.GetQueuePosition() > 0
+	tallying := state.Phase == lifecycle.Sweeping && state.Waiting == ""
+	if !inQueue && !tallying && state.Phase != lifecycle.Awaiting {
 		task.Reason = ""
 	}
 }

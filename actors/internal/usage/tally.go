@@ -66,20 +66,13 @@ func (t Tally) spread(s Stretch, each Hours) {
 	}
 	// The wall clock decides the slots, so it must decide the lengths too.
 	to := s.To.Round(0)
-	for from := latest(s.From.Round(0), to.Add(-Retention)); from.Before(to); {
+	for from := to.Add(-min(to.Sub(s.From), Retention)); from.Before(to); {
 		slot := Slot{HourOf(from), s.Account}
 		end := time.Unix((slot.Hour+1)*3600, 0)
 		hours := s.GPUs * min(end.Sub(from), to.Sub(from)).Hours()
 		t[slot] = t[slot].Plus(Hours{s.User, hours * each.Held, hours * each.Measured, hours * each.Used})
 		from = end
 	}
-}
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }
 
 // A Period is the whole hours from First to Last.

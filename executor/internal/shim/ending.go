@@ -82,7 +82,7 @@ func (s *shim) outsideCause(ctx context.Context, exit *messages.Exit, container 
 		return "the machine restarted", nil
 	case s.endedByBerth():
 		return "", nil
-	case shuttingDown(ctx):
+	case !s.dir.Fenced() && shuttingDown(ctx): // The daemon has asked, before it fenced a task that had died.
 		return "the machine was shutting down", nil
 	case signal > 0 && slices.Contains(history.Signals, signal):
 		return sentThroughEngine(signal), nil
