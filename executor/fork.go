@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"sync"
-	"syscall"
 
 	"github.com/berth/berth/executor/internal/control"
 	"github.com/berth/berth/executor/internal/pidfd"
@@ -81,11 +80,11 @@ func (r *Runtime) fork(ctx context.Context, attempt messages.AttemptID) (*Gate, 
 	if _, err := dir.Launch(); err != nil {
 		return nil, fmt.Errorf("fork the executor: %w", err)
 	}
-	cmd, opener, err := startExecutor(dir, r.engine.Host())
+	process, err := r.startExecutor(dir)
 	if err != nil {
 		return nil, fmt.Errorf("fork the executor: %w", err)
 	}
-	gate := r.hold(attempt, cmd, opener)
+	gate := r.hold(attempt, process)
 	if r.config.Shelter != nil {
 		if err := r.config.Shelter(ctx, attempt, gate.pid); err != nil {
 			gate.Abort()
@@ -95,59 +94,32 @@ func (r *Runtime) fork(ctx context.Context, attempt messages.AttemptID) (*Gate, 
 	return gate, nil
 }
 
-// startExecutor returns the process and the writing end of its gate.
-func startExecutor(dir rundir.Attempt, dockerHost string) (*exec.Cmd, *os.File, error) {
+func (r *Runtime) startExecutor(dir rundir.Attempt) (*spare, error) {
 	socket, err := control.Bind(dir)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer socket.Close()
-	gate, opener, err := os.Pipe()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer gate.Close()
-
-	cmd := &exec.Cmd{
-		// Not the binary's path, which an upgrade may have given to another version.
-		Path:        "/proc/self/exe",
-		Args:        []string{Name, string(dir)},
-		Env:         environment(dockerHost),
-		Dir:         dir.Task().Sandbox(),
-		ExtraFiles:  []*os.File{gateFD - 3: gate, socketFD - 3: socket},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	if _, err := os.Stat(cmd.Dir); err != nil {
-		cmd.Dir = string(dir) // A running task can be adopted without its sandbox.
-	}
-	if crashLog, err := os.OpenFile(dir.CrashLog(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
-		defer crashLog.Close()
-		cmd.Stderr = crashLog
-	}
-	if err := cmd.Start(); err != nil {
-		opener.Close()
-		return nil, nil, err
-	}
-	return cmd, opener, nil
+	return r.engage(dir, socket)
 }
 
 // hold returns a started executor's gate, and sees that it will be reaped.
-func (r *Runtime) hold(attempt messages.AttemptID, cmd *exec.Cmd, opener *os.File) *Gate {
-	gate := &Gate{pid: cmd.Process.Pid}
+func (r *Runtime) hold(attempt messages.AttemptID, process *spare) *Gate {
+	gate := &Gate{pid: process.cmd.Process.Pid}
 	gate.pass = func(open bool) error {
 		defer func() {
-			opener.Close()
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			delete(r.held, attempt)
 		}()
 		if !open {
-			_ = errors.Join(cmd.Process.Kill(), cmd.Wait()) // It can only say "killed".
+			process.kill()
 			return errors.New("the executor was stopped at its gate")
 		}
-		go r.reap(attempt, cmd)
+		defer process.gate.Close()
+		go r.reap(attempt, process.cmd)
 		// This fails only if the executor has died, which Watch mends as at any other time.
-		_, _ = opener.Write([]byte{1})
+		_, _ = process.gate.Write([]byte{1})
 		return nil
 	}
 	r.mu.Lock()

@@ -93,6 +93,7 @@ func newRig(t testing.TB, docker *enginetest.Engine, changes ...func(*Config)) *
 	t.Cleanup(cancel)
 	runtime, err := Open(ctx, config)
 	must(t, err)
+	t.Cleanup(func() { must(t, runtime.Close()) })
 	return &rig{Runtime: runtime, t: t, ctx: ctx, docker: docker}
 }
 

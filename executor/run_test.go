@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/executor/enginetest"
+	"github.com/berth/berth/executor/internal/control"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -104,6 +105,14 @@ func TestAnExecutorWaitsAtItsGateInItsOwnSession(t *testing.T) {
 	j := newRig(t, sharedEngine(t)).prepare("reach ran")
 	gate, err := j.Fork(j.ctx, j.id)
 	must(t, err)
+	conn, err := control.Dial(j.ctx, j.root.Attempt(j.id))
+	must(t, err)
+	defer conn.Close()
+	conn.Next() // It has settled in once it answers.
+	shown, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", gate.PID()))
+	if want := Name + "\x00" + string(j.root.Attempt(j.id)); strings.TrimRight(string(shown), "\x00") != want {
+		t.Errorf("ps shows %q, want %q", shown, want)
+	}
 	session, _ := unix.Getsid(gate.PID())
 	folder, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", gate.PID()))
 	if session != gate.PID() || folder != j.Sandbox(j.id.Task) {
@@ -117,10 +126,9 @@ func TestAnExecutorWaitsAtItsGateInItsOwnSession(t *testing.T) {
 
 func TestAnExecutorLeavesIfTheDaemonDiesBeforeTheGateOpens(t *testing.T) {
 	j := newRig(t, sharedEngine(t)).prepare("reach ran")
-	cmd, opener, err := startExecutor(j.root.Attempt(j.id), j.Engine().Host)
+	process, err := j.startExecutor(j.root.Attempt(j.id))
 	must(t, err)
-	opener.Close()
-	must(t, cmd.Wait())
+	must(t, errors.Join(process.gate.Close(), process.cmd.Wait()))
 	if len(j.containers()) > 0 {
 		t.Error("it made a container")
 	}

@@ -56,6 +56,10 @@ type Runtime struct {
 	forking map[messages.AttemptID]chan struct{}
 	// held are the gates that are neither open nor aborted.
 	held map[messages.AttemptID]*Gate
+
+	spareMu sync.Mutex
+	spare   *spare
+	closed  bool
 }
 
 // Open checks that berth can work with the engine. It creates no file.
@@ -89,8 +93,9 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 	}, nil
 }
 
-// Close aborts the executors that wait at their gates. All others go on.
+// Close aborts the executors that wait at their gates, and the spare. All others go on.
 func (r *Runtime) Close() error {
+	r.closeSpare()
 	r.mu.Lock()
 	gates := slices.Collect(maps.Values(r.held))
 	r.mu.Unlock()

@@ -34,7 +34,11 @@ var ErrDied = errors.New("the task's processes have exited")
 
 // WatchAlive is Watch that gives ErrDied if the kernel tells of the end before the engine does.
 func (r *Runtime) WatchAlive(ctx context.Context, attempt messages.AttemptID, report func(messages.Progress)) (messages.Exit, error) {
-	w := watcher{runtime: r, attempt: attempt, report: report, onlyAlive: true}
+	w := watcher{runtime: r, attempt: attempt, onlyAlive: true, report: func(progress messages.Progress) {
+		if report(progress); !progress.StartedAt.IsZero() {
+			r.keepSpare() // Any sooner, it would take a processor from the start.
+		}
+	}}
 	return w.watch(ctx)
 }
 
