@@ -2,10 +2,13 @@ package executor
 
 import (
 	"errors"
+	"net/http"
+	"regexp"
 	"testing"
 
 	"github.com/berth/berth/executor/enginetest"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 func TestTheKernelTellsOfAnEndWhileTheEngineHangs(t *testing.T) {
@@ -27,3 +30,45 @@ func TestTheKernelTellsOfAnEndWhileTheEngineHangs(t *testing.T) {
 	j.wantExit(3, "SIGTERM through the Docker engine")
 	j.wantOutput("last\n", "")
 }
+
+func TestAnExitThatTheEngineAnnouncesNeedsNoDescription(t *testing.T) {
+	docker := sharedEngine(t)
+	for name, test := range map[string]struct {
+		script  string
+		ports   []*berthv1.Port
+		code    int
+		hurries bool
+	}{
+		"a plain exit":   {script: "exit 3", code: 3, hurries: true},
+		"a signal":       {script: "kill -9 $$", code: 137},
+		"a port to free": {script: "exit 3", ports: []*berthv1.Port{{ContainerPort: 80}}, code: 3},
+	} {
+		// Once the container exists, this engine describes it only when the test lets it.
+		proxy, described := newTrap(t, docker, "no call ends so"), make(chan struct{})
+		host := serveUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if describesByID.MatchString(r.URL.Path) {
+				select {
+				case <-described:
+				case <-r.Context().Done():
+				}
+			}
+			proxy.engine.ServeHTTP(w, r)
+		}))
+		j := newRig(t, docker, func(c *Config) { c.DockerHost = host }).start("echo last; "+test.script, func(l *messages.Launch) {
+			l.Spec.Network, l.Spec.Ports = "", test.ports
+		})
+		if !test.hurries {
+			j.waiting()
+			close(described)
+		}
+		if exit := j.wantExit(test.code, ""); exit.Progress.StartedAt.IsZero() || exit.At.Before(exit.Progress.StartedAt) {
+			t.Errorf("%s: the task ran from %v to %v", name, exit.Progress.StartedAt, exit.At)
+		}
+		j.wantOutput("last\n", "")
+		if test.hurries {
+			close(described)
+		}
+	}
+}
+
+var describesByID = regexp.MustCompile(`/containers/[0-9a-f]{64}/json$`)

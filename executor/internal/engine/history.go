@@ -46,6 +46,28 @@ func (c *Client) Witness(ctx context.Context, id string, healthChanged func()) (
 	return history
 }
 
+// AwaitPlainExit describes a container from its events alone, once it has exited.
+// ok is false if they leave a doubt about its life or the cause of its end.
+func (c *Client) AwaitPlainExit(ctx context.Context, id string) (found Container, ok bool) {
+	const firstSignalCode = 128
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var history History
+	_ = c.events(ctx, id, "", func(event events.Message) { // Whatever ends it, the history says enough.
+		history.add(event)
+		switch event.Action {
+		case events.ActionStart:
+			found.StartedAt = time.Unix(0, event.TimeNano)
+		case events.ActionDie:
+			found.FinishedAt = time.Unix(0, event.TimeNano)
+			stop()
+		}
+	})
+	found.ID, found.ExitCode = id, history.ExitCode
+	return found, history.Created && !found.StartedAt.IsZero() && history.Died && history.ExitCode < firstSignalCode &&
+		len(history.Signals) == 0 && history.LastOOM.IsZero()
+}
+
 func (c *Client) events(ctx context.Context, id, until string, handle func(events.Message)) error {
 	return c.call(ctx, func(api *client.Client) error {
 		received, errs := api.Events(ctx, events.ListOptions{

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/pidfd"
@@ -23,6 +24,7 @@ func (s *shim) announceDeath(container engine.Container) {
 	// The pid may be another's by now, or from another pid namespace.
 	cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", container.PID))
 	if strings.Contains(string(cgroups), container.ID) && process.Wait() == nil && !s.dir.Fenced() {
+		s.diedAt.Store(new(time.Now()))
 		s.server.Update(func(status *rundir.Status) { status.Died = true })
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/executor/internal/control"
@@ -44,9 +45,13 @@ type shim struct {
 	recording sync.Mutex
 	// following begins the wait for the container's first process.
 	following sync.Once
+	// diedAt is when that wait ended.
+	diedAt atomic.Pointer[time.Time]
 
 	// exitCode is what Wait returned, if it did.
 	exitCode *int
+	// plainExit is the stopped container as its events show it, if they were first to.
+	plainExit *engine.Container
 	// witnessed are the events that this executor has seen for itself.
 	witnessed engine.History
 	// lostEngine means that the engine has, at some time, not answered.
@@ -176,14 +181,6 @@ func (s *shim) step(ctx context.Context) (*messages.Exit, error) {
 	return s.ended(ctx, container)
 }
 
-func (s *shim) find(ctx context.Context) (container engine.Container, err error) {
-	err = s.ask(ctx, queryTimeout, func(ctx context.Context) error {
-		container, err = s.engine.Find(ctx, s.plan.Attempt, s.server.Status().Progress.DockerID)
-		return err
-	})
-	return container, err
-}
-
 // relay copies output until the container stops or the engine goes away.
 func (s *shim) relay(ctx context.Context, id string) error {
 	// A stream's end is the usual sign of an exit. If it fails to come, what is
@@ -213,9 +210,11 @@ func (s *shim) relay(ctx context.Context, id string) error {
 	if container.Running {
 		return cmp.Or(streamErr, errors.New("the connection to the Docker engine broke"))
 	}
-	select {
-	case <-waited:
-	case <-time.After(streamGrace):
+	if s.plainExit == nil {
+		select {
+		case <-waited:
+		case <-time.After(streamGrace):
+		}
 	}
 	if errors.Is(err, engine.ErrNotFound) {
 		return streamErr
