@@ -21,8 +21,18 @@ func measureBurst(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
+	p := newProfile("Processor time for each of the tasks at once", sideFloor)
+	metered := func(side string, do func(int) error) (float64, error) {
+		before, errBefore := n.processorTimes()
+		rate, err := atOnce(count, do)
+		after, errAfter := n.processorTimes()
+		for i, spender := range spenders {
+			p.note(cell{side, spender}, (after[i]-before[i])/time.Duration(count))
+		}
+		return rate, errors.Join(err, errBefore, errAfter)
+	}
 	berth := func(ctx context.Context) (float64, error) {
-		rate, err := atOnce(count, func(int) error {
+		rate, err := metered(sideBerth, func(int) error {
 			task, err := n.api.Launch(ctx, spec)
 			if err != nil {
 				return err
@@ -33,7 +43,7 @@ func measureBurst(ctx context.Context, r *rig) ([]result, error) {
 	}
 	floor := func(ctx context.Context) (float64, error) {
 		containers := make([]*bare, count)
-		rate, err := atOnce(count, func(i int) (err error) {
+		rate, err := metered(sideFloor, func(i int) (err error) {
 			if containers[i], err = f.run(ctx); err != nil {
 				return err
 			}
@@ -50,7 +60,7 @@ func measureBurst(ctx context.Context, r *rig) ([]result, error) {
 		return nil, err
 	}
 	what := fmt.Sprintf("%d short tasks at once", count)
-	return []result{{what: what, unit: "a second", berth: samples[0], peerName: "floor", peer: samples[1], atLeast: 0.90}}, nil
+	return []result{{what: what, unit: "a second", berth: samples[0], peerName: "floor", peer: samples[1], atLeast: 0.90, profile: p}}, nil
 }
 
 // atOnce calls do count times side by side, and returns the calls completed in a second.

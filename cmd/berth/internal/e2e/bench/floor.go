@@ -23,15 +23,23 @@ type floor struct {
 	host   *container.HostConfig
 }
 
+// dialEngine returns a client that lasts as long as the row.
+func (r *rig) dialEngine() (*client.Client, error) {
+	api, err := client.NewClientWithOpts(client.WithHost(r.engine.Host()), client.WithAPIVersionNegotiation())
+	if err == nil {
+		r.later(api.Close)
+	}
+	return api, err
+}
+
 // newFloor runs a task on the node and copies its container's description, so
 // that both ask the same of the engine. Only the cgroup's parent, the start token
 // and the labels are left out, since they serve berth alone.
 func (n *node) newFloor(ctx context.Context, spec *berthv1.TaskSpec, started func() error) (*floor, error) {
-	api, err := client.NewClientWithOpts(client.WithHost(n.rig.engine.Host()), client.WithAPIVersionNegotiation())
+	api, err := n.rig.dialEngine()
 	if err != nil {
 		return nil, err
 	}
-	n.rig.later(api.Close)
 	task, err := n.api.Launch(ctx, spec)
 	if err != nil {
 		return nil, err

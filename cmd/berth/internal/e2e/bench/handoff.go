@@ -23,7 +23,7 @@ const (
 	relayPath   = "/relay"
 
 	// queuedFor is how long the next task has been waiting when the GPU's holder ends.
-	queuedFor = 400 * time.Millisecond
+	queuedFor = 200 * time.Millisecond
 )
 
 // A relay is the two named pipes through which one contender's tasks are heard
@@ -32,6 +32,8 @@ type relay struct {
 	dir        string
 	marks, end *os.File
 	lines      *bufio.Reader
+	// heardLast is called at each task's last instruction.
+	heardLast func()
 }
 
 func (r *rig) newRelay(ctx context.Context) (*relay, error) {
@@ -50,7 +52,7 @@ func (r *rig) newRelay(ctx context.Context) (*relay, error) {
 		}
 		return pipe, err
 	}
-	l := &relay{dir: dir}
+	l := &relay{dir: dir, heardLast: func() {}}
 	if l.marks, err = open("marks"); err != nil {
 		return nil, err
 	}
@@ -81,6 +83,7 @@ func (l *relay) endHolder() (time.Time, error) {
 	if _, err := l.end.WriteString("\n"); err != nil {
 		return time.Time{}, err
 	}
+	defer l.heardLast()
 	return l.await("last")
 }
 
@@ -116,8 +119,12 @@ func measureHandOff(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := newProfile("Hand-off")
-	floor, err := n.floorHandOffs(ctx, p)
+	p := newProfile("Hand-off", sideFloor, sideEager)
+	floor, err := n.floorHandOffs(ctx, p, sideFloor)
+	if err != nil {
+		return nil, err
+	}
+	eager, err := n.floorHandOffs(ctx, p, sideEager)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +136,7 @@ func measureHandOff(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
-	samples, err := r.interleave(ctx, 20, berth, floor, nomad)
+	samples, err := r.interleave(ctx, 20, berth, floor, nomad, eager)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +160,7 @@ func (n *node) handOffs(ctx context.Context, p *profile) (trial, error) {
 	return l.handOffs(ctx, queue, func(last, first time.Time) error {
 		old, oldErr := n.spansOf(ctx, holder.GetId(), "destroy")
 		next, nextErr := n.spansOf(ctx, heir.GetId(), "launch")
-		p.addBerth(last, append([]moment{
+		p.add(sideBerth, last, append([]moment{
 			{stretchNotice, old.start("destroy")},
 			{"See the cgroup empty, and record the release", old.start("deallocate")},
 			{"Read the GPU's state, and grant it", next.end("allocate")},
@@ -171,13 +178,14 @@ func (r *rig) nomadHandOffs(ctx context.Context) (trial, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue := func() error { return agent.submit(ctx, nomadMemory*3/4, relayScript, l.dir+":"+relayPath) }
+	queue := func() error { return agent.submit(ctx, nomadMemory*3/4, "bridge", relayScript, l.dir+":"+relayPath) }
 	return l.handOffs(ctx, queue, func(_, _ time.Time) error { return nil })
 }
 
 // floorHandOffs has each container wait for the engine's report of the last
-// one's exit, and then be created and started.
-func (n *node) floorHandOffs(ctx context.Context, p *profile) (trial, error) {
+// one's exit, and then be created and started. The eager side waits only for the
+// last instruction, which is unsafe, and shows the best that the engine allows.
+func (n *node) floorHandOffs(ctx context.Context, p *profile, side string) (trial, error) {
 	l, err := n.rig.newRelay(ctx)
 	if err != nil {
 		return nil, err
@@ -197,9 +205,14 @@ func (n *node) floorHandOffs(ctx context.Context, p *profile) (trial, error) {
 		all       []*bare
 		noticed   time.Time
 	)
+	awaitTurn := func() error { return all[len(all)-1].wait(ctx) }
+	if side == sideEager {
+		turns := make(chan error, 1)
+		l.heardLast, awaitTurn = func() { turns <- nil }, func() error { return <-turns }
+	}
 	launchNext := func() error {
 		if len(all) > 0 {
-			if err := all[len(all)-1].wait(ctx); err != nil {
+			if err := awaitTurn(); err != nil {
 				return err
 			}
 		}
@@ -212,6 +225,7 @@ func (n *node) floorHandOffs(ctx context.Context, p *profile) (trial, error) {
 	}
 	n.rig.later(func() error {
 		_, _ = l.end.WriteString("\n") // After a failure, a launch may be waiting for this.
+		go l.heardLast()
 		errs := []error{launching.Wait()}
 		ctx, cancel := cleanUpContext()
 		defer cancel()
@@ -229,7 +243,7 @@ func (n *node) floorHandOffs(ctx context.Context, p *profile) (trial, error) {
 		if err := launching.Wait(); err != nil {
 			return err
 		}
-		p.addFloor(last, slices.Concat([]moment{{stretchNotice, noticed}}, all[len(all)-1].moments, []moment{{stretchStart, first}}))
+		p.add(side, last, slices.Concat([]moment{{stretchNotice, noticed}}, all[len(all)-1].moments, []moment{{stretchStart, first}}))
 		return nil
 	})
 }

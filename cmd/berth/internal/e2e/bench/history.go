@@ -27,7 +27,7 @@ func measureHistory(ctx context.Context, r *rig) ([]result, error) {
 		}
 	}
 	submit := []string{"run", "-d", "--gpus", "1", image, "true"}
-	samples, err := r.interleave(ctx, 40, timed(long, "ps"), timed(short, "ps"), timed(long, submit...), timed(short, submit...))
+	samples, err := r.interleave(ctx, 30, timed(long, "ps"), timed(short, "ps"), timed(long, submit...), timed(short, submit...))
 	if err != nil {
 		return nil, err
 	}

@@ -3,9 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"os/exec"
 	"time"
 
 	"github.com/berth/berth/containerizer/client"
@@ -27,7 +24,7 @@ func measureLaunch(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := newProfile("Launch")
+	p := newProfile("Launch", sideFloor)
 	berth := func(ctx context.Context) (float64, error) {
 		var heard time.Time
 		began := time.Now()
@@ -48,7 +45,7 @@ func measureLaunch(ctx context.Context, r *rig) ([]result, error) {
 			return 0, err
 		}
 		s, err := n.spansOf(ctx, task.GetId(), "destroy")
-		p.addBerth(began, append([]moment{
+		p.add(sideBerth, began, append([]moment{
 			{"Admit the task, and record it", s.start("pull")},
 			{"Find the image, and grant the GPU", s.end("allocate")},
 		}, s.fromGrant(heard)...))
@@ -62,49 +59,12 @@ func measureLaunch(ctx context.Context, r *rig) ([]result, error) {
 		}
 		_, err = b.output.Peek(1)
 		heard := time.Now()
-		p.addFloor(began, append(b.moments, moment{stretchStart, heard}))
+		p.add(sideFloor, began, append(b.moments, moment{stretchStart, heard}))
 		return milliseconds(heard.Sub(began)), errors.Join(err, started(), b.finish(ctx), b.remove(ctx), pause(ctx, rest))
 	}
-	samples, err := r.interleave(ctx, 30, berth, floor)
+	samples, err := r.interleave(ctx, 20, berth, floor)
 	if err != nil {
 		return nil, err
 	}
 	return []result{{what: "Launch, to the first output", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 1.10, profile: p}}, nil
-}
-
-// measureCommand times both commands from their fork to their exit.
-func measureCommand(ctx context.Context, r *rig) ([]result, error) {
-	n, err := r.startNode(ctx)
-	if err != nil {
-		return nil, err
-	}
-	berth := func(ctx context.Context) (float64, error) {
-		took, err := timeCommand(n.command("run", "--rm", "--gpus", "1", image, "true"))
-		return took, errors.Join(err, n.removeTasks(ctx), pause(ctx, rest))
-	}
-	docker := func(ctx context.Context) (float64, error) {
-		took, err := timeCommand(r.dockerCommand(n.dir, "run", "--rm", image, "true"))
-		return took, errors.Join(err, pause(ctx, rest))
-	}
-	samples, err := r.interleave(ctx, 30, berth, docker)
-	if err != nil {
-		return nil, err
-	}
-	return []result{{what: "`berth run --rm --gpus 1 … true`", unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 1}}, nil
-}
-
-// dockerCommand prepares docker to run against the engine, with no settings of the user's.
-func (r *rig) dockerCommand(home string, args ...string) *exec.Cmd {
-	cmd := exec.Command("docker", args...)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + home, "DOCKER_HOST=" + r.engine.Host()}
-	return cmd
-}
-
-// timeCommand gives the milliseconds of a command that has to succeed.
-func timeCommand(cmd *exec.Cmd) (float64, error) {
-	began := time.Now()
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return 0, fmt.Errorf("%s: %w: %s", cmd, err, output)
-	}
-	return milliseconds(time.Since(began)), nil
 }

@@ -74,6 +74,7 @@ func run(r *rig, chosen []string) (err error) {
 	}
 
 	var results []result
+	defer func() { r.print(results) }() // A row that fails must not take the others with it.
 	for _, row := range rows {
 		if !slices.Contains(chosen, row.name) {
 			continue
@@ -86,6 +87,14 @@ func run(r *rig, chosen []string) (err error) {
 		results = append(results, measured...)
 		fmt.Fprintf(os.Stderr, "measured %s in %s\n", row.name, time.Since(began).Round(time.Second))
 	}
+	return nil
+}
+
+// print writes Markdown, as it stands in docs/performance.md.
+func (r *rig) print(results []result) {
+	if len(results) == 0 {
+		return
+	}
 	fmt.Println(table(results))
 	fmt.Println(r.describeMachine())
 	for _, result := range results {
@@ -93,5 +102,4 @@ func run(r *rig, chosen []string) (err error) {
 			fmt.Print("\n", result.profile.table())
 		}
 	}
-	return nil
 }

@@ -13,23 +13,21 @@ import (
 
 const (
 	sleeperScript = "echo started; exec sleep 86400"
+	// sleeperNetwork is the private engine's own, which halves the time that they take to start.
+	sleeperNetwork = "host"
 	// idleWindow holds one turn of the daemon's slowest frequent chore, the search for orphans.
 	idleWindow = 30 * time.Second
 )
 
-// measureMemory has berth and Nomad run the same sleeping tasks at once, and
-// leaves both alone for a while before it looks.
+// measureMemory has berth and Nomad run the same sleeping tasks. Nomad starts
+// its own while berth's daemon is watched idling.
 func measureMemory(ctx context.Context, r *rig) ([]result, error) {
 	count := r.size(50, 2)
 	n, err := r.startNode(ctx)
 	if err != nil {
 		return nil, err
 	}
-	agent, err := r.nomadSleepers(ctx, count)
-	if err != nil {
-		return nil, err
-	}
-	alone, err := pss(n.daemon.pid)
+	alone, err := n.memoryAfterATask(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -41,8 +39,16 @@ func measureMemory(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
+	var (
+		agent    *nomad
+		starting errgroup.Group
+	)
+	starting.Go(func() (err error) {
+		agent, err = r.nomadSleepers(ctx, count)
+		return err
+	})
 	load, err := percentOfCore(ctx, time.Duration(r.size(int(idleWindow), int(rest))), own)
-	if err != nil {
+	if err := errors.Join(err, starting.Wait()); err != nil {
 		return nil, err
 	}
 	daemon, err := pss(own...)
@@ -65,10 +71,26 @@ func measureMemory(ctx context.Context, r *rig) ([]result, error) {
 	return []result{
 		{what: what, unit: "MB", berth: berth, atMost: 6},
 		{what: what, unit: "MB", berth: berth, peerName: "Nomad's helpers", peer: helpers, atMost: 0.15},
-		{what: "Idle daemon, no tasks", unit: "MB", berth: sample{alone}, atMost: 40},
+		{what: "Idle daemon, after one task", unit: "MB", berth: sample{alone}, atMost: 40},
 		{what: idle, unit: "MB", berth: sample{daemon}, atMost: 40},
 		{what: idle, unit: "% of a core", berth: sample{load}, atMost: 0.5},
 	}, nil
+}
+
+// memoryAfterATask counts the spare executor too. No other process shares the program's pages.
+func (n *node) memoryAfterATask(ctx context.Context) (float64, error) {
+	task, err := n.api.Launch(ctx, shellTask(1, "true"))
+	if err == nil {
+		err = errors.Join(n.finish(ctx, task.GetId()), n.removeTasks(ctx), pause(ctx, rest))
+	}
+	if err != nil {
+		return 0, err
+	}
+	own, err := n.ownProcesses(nil)
+	if err != nil {
+		return 0, err
+	}
+	return pss(own...)
 }
 
 // startSleepers returns the executors' pids once all the tasks run. The first holds the GPU.
@@ -78,7 +100,9 @@ func (n *node) startSleepers(ctx context.Context, count int) ([]int, error) {
 	group.SetLimit(4)
 	for i := range count {
 		group.Go(func() error {
-			task, err := n.api.Launch(ctx, shellTask(float64(max(1-i, 0)), sleeperScript))
+			spec := shellTask(float64(max(1-i, 0)), sleeperScript)
+			spec.Network = sleeperNetwork
+			task, err := n.api.Launch(ctx, spec)
 			if err == nil {
 				pids[i], err = n.executorOf(ctx, task.GetId())
 			}
@@ -115,7 +139,7 @@ func (r *rig) nomadSleepers(ctx context.Context, count int) (*nomad, error) {
 		return nil, err
 	}
 	for range count {
-		if err := agent.submit(ctx, nomadMemory/128, sleeperScript); err != nil {
+		if err := agent.submit(ctx, nomadMemory/128, sleeperNetwork, sleeperScript); err != nil {
 			return nil, err
 		}
 	}

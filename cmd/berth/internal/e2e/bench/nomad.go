@@ -100,28 +100,52 @@ func (r *rig) startNomad(ctx context.Context) (*nomad, error) {
 
 	n := &nomad{}
 	n.http = &http.Client{Transport: &http.Transport{DialContext: n.dial}}
-	cmd := r.engine.Command(program, "agent", "-config", config)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
-	_, err = startServer(ctx, cmd, filepath.Join(dir, "agent.log"), 100*time.Millisecond, func(agent *server) error {
-		n.agent = agent
-		var nodes []struct {
-			Status  string
-			Drivers map[string]struct{ Healthy bool }
-		}
-		err := n.call(ctx, http.MethodGet, "nodes", nil, &nodes)
-		if err == nil && (len(nodes) == 0 || nodes[0].Status != "ready" || !nodes[0].Drivers["docker"].Healthy) {
-			return errors.New("its node is not ready")
-		}
+	start := func(ready func() error) error {
+		cmd := r.engine.Command(program, "agent", "-config", config)
+		cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+		_, err := startServer(ctx, cmd, filepath.Join(dir, "agent.log"), 100*time.Millisecond, func(agent *server) error {
+			n.agent = agent
+			return ready()
+		})
 		return err
-	})
-	if err != nil {
+	}
+	// A new agent's client often asks to join before its server has a key, and then
+	// waits up to 30 s to ask again. A restart is quicker.
+	if err := start(func() error { return n.hasKey(ctx) }); err != nil {
 		return nil, err
+	}
+	if n.hasNode(ctx) != nil {
+		n.agent.stop()
+		if err := start(func() error { return n.hasNode(ctx) }); err != nil {
+			return nil, err
+		}
 	}
 	r.later(func() error {
 		defer n.agent.stop()
 		return n.removeJobs()
 	})
 	return n, nil
+}
+
+func (n *nomad) hasKey(ctx context.Context) error {
+	var keys []struct{}
+	err := n.call(ctx, http.MethodGet, "operator/keyring/keys", nil, &keys)
+	if err == nil && len(keys) == 0 {
+		return errors.New("it has no key")
+	}
+	return err
+}
+
+func (n *nomad) hasNode(ctx context.Context) error {
+	var nodes []struct {
+		Status  string
+		Drivers map[string]struct{ Healthy bool }
+	}
+	err := n.call(ctx, http.MethodGet, "nodes", nil, &nodes)
+	if err == nil && (len(nodes) == 0 || nodes[0].Status != "ready" || !nodes[0].Drivers["docker"].Healthy) {
+		return errors.New("its node is not ready")
+	}
+	return err
 }
 
 // nomadCgroups lists those that an agent makes and leaves, the deepest first.
@@ -185,7 +209,7 @@ func (n *nomad) call(ctx context.Context, method, path string, body, answer any)
 }
 
 // submit registers a batch job that runs a script once. Volumes are as for `docker run -v`.
-func (n *nomad) submit(ctx context.Context, memoryMB int, script string, volumes ...string) error {
+func (n *nomad) submit(ctx context.Context, memoryMB int, network, script string, volumes ...string) error {
 	type object = map[string]any
 	id := fmt.Sprint("job", len(n.jobs))
 	n.jobs = append(n.jobs, id)
@@ -198,7 +222,7 @@ func (n *nomad) submit(ctx context.Context, memoryMB int, script string, volumes
 			"EphemeralDisk":    object{"SizeMB": 10},
 			"Tasks": []object{{
 				"Name": "task", "Driver": "docker",
-				"Config":    object{"image": image, "init": true, "command": "sh", "args": []string{"-c", script}, "volumes": append([]string{}, volumes...)},
+				"Config":    object{"image": image, "init": true, "network_mode": network, "command": "sh", "args": []string{"-c", script}, "volumes": append([]string{}, volumes...)},
 				"Resources": object{"CPU": 10, "MemoryMB": memoryMB},
 				"LogConfig": object{"MaxFiles": 1, "MaxFileSizeMB": 1},
 			}},

@@ -73,3 +73,26 @@ func cpuTime(pids ...int) (total time.Duration, err error) {
 	}
 	return total, nil
 }
+
+var spenders = [...]string{"berth's daemon", "Executors", "The engine and all else", "Idle"}
+
+// processorTimes gives what each of spenders has had so far. An executor counts once it has ended.
+func (n *node) processorTimes() (times [len(spenders)]time.Duration, err error) {
+	const ticks = 100
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return times, err
+	}
+	process, err := proc.Proc(n.daemon.pid)
+	if err != nil {
+		return times, err
+	}
+	own, ownErr := process.Stat()
+	machine, err := proc.Stat()
+	all := machine.CPUTotal
+	daemon, executors := float64(own.UTime+own.STime)/ticks, float64(own.CUTime+own.CSTime)/ticks
+	for i, seconds := range [...]float64{daemon, executors, all.User + all.Nice + all.System + all.IRQ + all.SoftIRQ - daemon - executors, all.Idle + all.Iowait} {
+		times[i] = time.Duration(seconds * float64(time.Second))
+	}
+	return times, errors.Join(ownErr, err)
+}

@@ -24,44 +24,56 @@ type moment struct {
 	at      time.Time
 }
 
-// A profile divides the time of berth's trials, and of the floor's.
+// A profile divides the time of each side's trials. The first side is berth.
 type profile struct {
-	title        string
-	stretches    []string
-	berth, floor map[string]sample
+	title     string
+	sides     []string
+	stretches []string
+	lengths   map[cell]sample
 }
 
-func newProfile(title string) *profile {
-	return &profile{title: title, berth: map[string]sample{}, floor: map[string]sample{}}
+type cell struct{ side, stretch string }
+
+const (
+	sideBerth  = "berth"
+	sideFloor  = "floor"
+	sideEager  = "floor, not waiting"
+	sideDocker = "docker"
+)
+
+func newProfile(title string, peers ...string) *profile {
+	return &profile{title: title, sides: append([]string{sideBerth}, peers...), lengths: map[cell]sample{}}
 }
 
-func (p *profile) addBerth(began time.Time, moments []moment) {
+func (p *profile) add(side string, began time.Time, moments []moment) {
+	from := began
 	for _, m := range moments {
-		if !slices.Contains(p.stretches, m.stretch) {
-			p.stretches = append(p.stretches, m.stretch)
-		}
+		p.note(cell{side, m.stretch}, m.at.Sub(from))
+		from = m.at
 	}
-	addStretches(p.berth, began, moments)
+	p.note(cell{side, "In all"}, from.Sub(began))
 }
 
-func (p *profile) addFloor(began time.Time, moments []moment) { addStretches(p.floor, began, moments) }
-
-func addStretches(side map[string]sample, from time.Time, moments []moment) {
-	for _, m := range moments {
-		side[m.stretch], from = append(side[m.stretch], milliseconds(m.at.Sub(from))), m.at
+func (p *profile) note(c cell, length time.Duration) {
+	if c.side == sideBerth && !slices.Contains(p.stretches, c.stretch) {
+		p.stretches = append(p.stretches, c.stretch)
 	}
+	p.lengths[c] = append(p.lengths[c], milliseconds(length))
 }
 
 // table is in Markdown.
 func (p *profile) table() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "| %s, median ms | berth | floor |\n|---|---|---|\n", p.title)
+	fmt.Fprintf(&text, "| %s, median ms | %s |\n|---|%s\n", p.title, strings.Join(p.sides, " | "), strings.Repeat("---|", len(p.sides)))
 	for _, stretch := range p.stretches {
-		floor := ""
-		if s := p.floor[stretch]; len(s) > 0 {
-			floor = fmt.Sprintf("%.1f", s.median())
+		fmt.Fprintf(&text, "| %s |", stretch)
+		for _, side := range p.sides {
+			if s := p.lengths[cell{side, stretch}]; len(s) > 0 {
+				fmt.Fprintf(&text, " %.1f", s.median())
+			}
+			text.WriteString(" |")
 		}
-		fmt.Fprintf(&text, "| %s | %.1f | %s |\n", stretch, p.berth[stretch].median(), floor)
+		text.WriteString("\n")
 	}
 	return text.String()
 }
@@ -93,8 +105,8 @@ func (s spans) fromGrant(heard time.Time) []moment {
 	return []moment{
 		{"Make the cgroup and its filter", s.end("isolate")},
 		{"Write the task's folder", s.end("prepare-logs")},
-		{"Fork the executor, and record the grant", s.end("fork-executor")},
-		{"Wait for the executor to start up", s.start("docker.create")},
+		{"Engage an executor", s.end("fork-executor")},
+		{"Record the grant; the executor reads its orders", s.start("docker.create")},
 		{stretchCreate, s.end("docker.create")},
 		{stretchAttach, s.start("docker.start")},
 		{stretchStart, heard},

@@ -35,17 +35,21 @@ func measureRestart(ctx context.Context, r *rig) ([]result, error) {
 		return nil, err
 	}
 
+	p := newProfile("Restart")
 	berth := func(ctx context.Context) (float64, error) {
 		began := time.Now()
 		n.daemon.stop()
+		stopped := time.Now()
 		if err := n.start(ctx); err != nil {
 			return 0, err
 		}
+		answered := time.Now()
 		task, err := n.api.Launch(ctx, waiting)
 		took := time.Since(began)
 		if err != nil {
 			return 0, err
 		}
+		p.add(sideBerth, began, []moment{{"Stop the old daemon", stopped}, {"Start the new one, until it answers", answered}, {"Accept a task", began.Add(took)}})
 		// The long rest is for the daemon's garbage collector, which would slow docker.
 		return milliseconds(took), errors.Join(n.api.Remove(ctx, task.GetId(), true), n.expect(ctx, running, queued), pause(ctx, 5*rest))
 	}
@@ -53,12 +57,12 @@ func measureRestart(ctx context.Context, r *rig) ([]result, error) {
 		took, err := timeCommand(r.dockerCommand(n.dir, "run", "--rm", image, "true"))
 		return took, errors.Join(err, pause(ctx, rest))
 	}
-	samples, err := r.interleave(ctx, 5, berth, docker)
+	samples, err := r.interleave(ctx, 4, berth, docker)
 	if err != nil {
 		return nil, err
 	}
 	what := fmt.Sprintf("Restart, with %d running and %d queued", running, queued)
-	return []result{{what: what, unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 3}}, nil
+	return []result{{what: what, unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 3, profile: p}}, nil
 }
 
 // expect waits until just so many tasks run, and just so many have a place in the queue.

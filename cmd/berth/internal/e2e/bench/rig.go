@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -75,13 +76,18 @@ func (r *rig) size(full, tiny int) int {
 type trial func(context.Context) (float64, error)
 
 // interleave runs the trials in turn, for as many rounds as -n says or else
-// usual, and returns a sample for each. Each round begins one trial further on,
-// so that none always follows the same one. A nil trial has an empty sample.
+// usual, and returns a sample for each. The order is shuffled, so that none
+// always follows the same one, and then reversed, which cancels a drift in the
+// machine's speed. A nil trial has an empty sample.
 func (r *rig) interleave(ctx context.Context, usual int, trials ...trial) ([]sample, error) {
 	samples := make([]sample, len(trials))
+	shuffler := rand.New(rand.NewPCG(1, 1))
+	var order []int
 	for round := range cmp.Or(r.repetitions, r.size(usual, 1)) {
-		for turn := range trials {
-			i := (round + turn) % len(trials)
+		if slices.Reverse(order); round%2 == 0 {
+			order = shuffler.Perm(len(trials))
+		}
+		for _, i := range order {
 			if trials[i] == nil {
 				continue
 			}
