@@ -252,7 +252,8 @@ func (s State) rebooted(now time.Time) State {
 }
 
 func (s State) report(e Report) (State, Effects) {
-	before := s.Attempt.Progress
+	// Each waiting task's first step after a restart is to queue again, which is no news to store.
+	before, newlyQueued := s.Attempt.Progress, e.Queued && (!s.Attempt.Queued || s.Serial > 1)
 	s.Waiting, s.Attempt.Queued = e.Waiting, s.Attempt.Queued || e.Queued
 	if e.Progress != nil {
 		s.Attempt.Progress = merge(before, *e.Progress)
@@ -261,7 +262,7 @@ func (s State) report(e Report) (State, Effects) {
 		s.After = slices.DeleteFunc(slices.Clone(s.After), func(id messages.TaskID) bool { return id == e.Succeeded })
 	}
 	s.Tally, s.Attempt.GroupSubmitted = cmp.Or(e.Tally, s.Tally), s.Attempt.GroupSubmitted || e.GroupSubmitted
-	if now := s.Attempt.Progress; e.Queued || e.Succeeded != "" || e.Tally != nil || e.GroupSubmitted ||
+	if now := s.Attempt.Progress; newlyQueued || e.Succeeded != "" || e.Tally != nil || e.GroupSubmitted ||
 		now.ExecutorPID != before.ExecutorPID || !now.StartedAt.Equal(before.StartedAt) {
 		return s, Save
 	}

@@ -327,3 +327,13 @@ func TestATaskThatHasDiedFreesItsGPUAndWaitsForItsExitStatus(t *testing.T) {
 		})
 	}
 }
+
+func TestARestartRewritesNoQueuedTask(t *testing.T) {
+	d := submit(Policy{}).until(t, Allocating)
+	if !d.send(Report{Serial: d.Serial, Queued: true}).Has(Save) {
+		t.Error("joining the queue is not stored")
+	}
+	if d.resume("first"); d.Phase != Allocating || d.send(Report{Serial: d.Serial, Queued: true}).Has(Save) {
+		t.Errorf("after a restart the task is %s, and may be stored again", d.Phase)
+	}
+}
