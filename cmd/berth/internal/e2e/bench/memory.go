@@ -27,7 +27,7 @@ func measureMemory(ctx context.Context, r *rig) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
-	alone, err := n.memoryAfterATask(ctx)
+	alone, private, err := n.memoryAfterATask(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -71,26 +71,28 @@ func measureMemory(ctx context.Context, r *rig) ([]result, error) {
 	return []result{
 		{what: what, unit: "MB", berth: berth, atMost: 6},
 		{what: what, unit: "MB", berth: berth, peerName: "Nomad's helpers", peer: helpers, atMost: 0.15},
-		{what: "Idle daemon, after one task", unit: "MB", berth: sample{alone}, atMost: 40},
+		{what: fmt.Sprintf("Idle daemon, after one task; %.0f MB of it is not files' pages", private), unit: "MB", berth: sample{alone}, atMost: 40},
 		{what: idle, unit: "MB", berth: sample{daemon}, atMost: 40},
 		{what: idle, unit: "% of a core", berth: sample{load}, atMost: 0.5},
 	}, nil
 }
 
 // memoryAfterATask counts the spare executor too. No other process shares the program's pages.
-func (n *node) memoryAfterATask(ctx context.Context) (float64, error) {
+func (n *node) memoryAfterATask(ctx context.Context) (all, private float64, err error) {
 	task, err := n.api.Launch(ctx, shellTask(1, "true"))
 	if err == nil {
 		err = errors.Join(n.finish(ctx, task.GetId()), n.removeTasks(ctx), pause(ctx, rest))
 	}
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	own, err := n.ownProcesses(nil)
-	if err != nil {
-		return 0, err
+	for _, pid := range own {
+		held, failure := privateMemory(pid)
+		private, err = private+held, errors.Join(err, failure)
 	}
-	return pss(own...)
+	all, failure := pss(own...)
+	return all, private, errors.Join(err, failure)
 }
 
 // startSleepers returns the executors' pids once all the tasks run. The first holds the GPU.
