@@ -62,8 +62,8 @@ func (n *Node) presentEntry(entry *registry.Entry, spec *berthv1.TaskSpec, calle
 	case entry.Outcome != nil:
 	case entry.Status != nil && n.fleet.Held(entry):
 		task.State, task.Reason = entry.Status.State, ""
-	case entry.Holder != "" && n.fleet.Silent(entry.Holder):
-		task.Node, task.State, task.Reason = entry.Holder, berthv1.TaskUnreachable, silence(entry)
+	case n.fleet.Silent(entry.Node()):
+		task.Node, task.State, task.Reason = entry.Node(), berthv1.TaskUnreachable, silence(entry)
 	case entry.Node() != "":
 		task.State, task.Reason = berthv1.TaskPulling, "on its way to node "+entry.Node()
 		fallthrough
@@ -76,11 +76,13 @@ func (n *Node) presentEntry(entry *registry.Entry, spec *berthv1.TaskSpec, calle
 }
 
 func silence(entry *registry.Entry) string {
-	switch text := fmt.Sprintf("node %s has gone silent", entry.Holder); {
+	switch text := fmt.Sprintf("node %s has gone silent", entry.Node()); {
 	case entry.Stop != nil:
 		return text + "; it stops the task when it is back"
 	case entry.Reschedulable() && entry.Only() == "":
 		return text + "; unless it is back soon, the task will be run again elsewhere"
+	case entry.Holder == "":
+		return text + " with the task on offer; it waits for that node, unless you stop it"
 	default:
 		return text + "; the task may still be running there"
 	}

@@ -140,7 +140,8 @@ func (a *agent) prepare(ctx context.Context, entry *registry.Entry) (store.Recor
 	if err != nil && pulling.Err() != nil {
 		return record, context.Cause(pulling)
 	}
-	record.Facts.Attempt.Image, record.Spans = image, pullSpan(entry, record, began)
+	record.Facts.Attempt.Image = image
+	record.Spans = pullSpan(entry, record, began)
 	return record, err
 }
 

@@ -139,6 +139,7 @@ func (e *escort) onUpdate(ctx context.Context, task *berthv1.Task) error {
 	e.task = task
 	if first {
 		e.launchedAt = time.Now()
+		e.sayIfItStays(task)
 		if e.interrupts > 0 {
 			e.stop(ctx)
 		}

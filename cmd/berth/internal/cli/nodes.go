@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/messages/berthv1"
 )
 
 func (a *app) nodesCommand() *cobra.Command {
@@ -35,4 +37,11 @@ func (a *app) nodesCommand() *cobra.Command {
 		a.stateCommand("undrain NODE...", "Return drained nodes to service", what, (*client.Client).UndrainNode),
 	)
 	return cmd
+}
+
+// sayIfItStays tells even a script, since the task may wait while other nodes are free.
+func (a *app) sayIfItStays(task *berthv1.Task) {
+	if task.GetStays() != "" {
+		a.status.Notice(fmt.Sprintf("task %s stays on the node where it was submitted, since %s", task.GetId(), task.GetStays()))
+	}
 }

@@ -105,6 +105,7 @@ func (a *app) launchAll(ctx context.Context, daemon *client.Client, tasks []jobf
 		if err != nil {
 			return fmt.Errorf("%w (the %d tasks before it were submitted, and no others)", task.Place(err.Error()), i)
 		}
+		a.sayIfItStays(launched)
 		if err := a.print(launched.GetId() + "\n"); err != nil {
 			return err
 		}

@@ -43,6 +43,7 @@ func (a *app) submitMesos(ctx context.Context, daemon *client.Client, name, text
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	a.sayIfItStays(task)
 	if err := a.print(task.GetId() + "\n"); err != nil {
 		return err
 	}

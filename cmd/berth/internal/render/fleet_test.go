@@ -55,5 +55,5 @@ func TestEachMoveOfATaskIsToldOnce(t *testing.T) {
 	expect(t, tell(queued, onA, onA, lost, lost, onA, queued),
 		"|the task is on node a||node a is unreachable||node a is back|the task has left node a, and is queued again|")
 	expect(t, tell(&berthv1.Task{Stays: "it publishes a port"}, &berthv1.Task{Stays: "it publishes a port", Node: "a"}),
-		"the task stays on this node: it publishes a port||")
+		"||")
 }

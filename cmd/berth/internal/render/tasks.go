@@ -52,8 +52,6 @@ func Whereabouts(was, task *berthv1.Task) string {
 		return fmt.Sprintf("node %s is back", node)
 	case node == "" && was.GetNode() != "":
 		return fmt.Sprintf("the task has left node %s, and is queued again", was.GetNode())
-	case task.GetStays() != "" && was.GetStays() == "":
-		return fmt.Sprintf("the task stays on %s: %s", cmp.Or(node, "this node"), task.GetStays())
 	case node != was.GetNode() && task.GetStays() == "":
 		return "the task is on node " + node
 	}

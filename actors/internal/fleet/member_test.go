@@ -1,0 +1,112 @@
+package fleet
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/actors/etcdtest"
+	"github.com/berth/berth/actors/internal/fleet/registry"
+	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/actors/internal/supervisor"
+	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/berthv1"
+)
+
+func startMember(t *testing.T, etcd *etcdtest.Server, host *shakyHost) *Member {
+	t.Helper()
+	m, err := New(Config{
+		Etcd: []string{etcd.URL()}, Name: host.name, Instance: host.name, Address: host.name + ":1", Host: host,
+		Keep: func(time.Duration, int) bool { return true }, Export: func(messages.Trace, *berthv1.Span) {}, Log: slog.New(slog.DiscardHandler),
+	})
+	if err == nil {
+		err = m.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+func submit(t *testing.T, m *Member, id messages.TaskID, after ...messages.TaskID) {
+	t.Helper()
+	record := store.Record{
+		ID: id, Role: "*", Spec: store.Spec{TaskSpec: &berthv1.TaskSpec{Gpus: &berthv1.GpuRequest{Count: 1}}}, Placement: &store.Placement{},
+		Facts: lifecycle.Facts{After: after, Attempt: lifecycle.Attempt{Due: time.Now()}},
+	}
+	for tries := 1; ; tries++ {
+		err := m.Ready(t.Context())
+		if err == nil {
+			err = m.Submit(t.Context(), record)
+		}
+		if err == nil {
+			return
+		} else if tries == 20 {
+			t.Fatal(err)
+		}
+	}
+}
+
+// Members, the leader among them, and etcd are replaced while offers are in flight.
+func TestEveryTaskStartsOnceWhateverIsRestarted(t *testing.T) {
+	const tasks, seed = 60, 1
+	random, etcd := rand.New(rand.NewPCG(seed, 0)), etcdtest.Start(t)
+	var (
+		hosts   []*shakyHost
+		members []*Member
+	)
+	for i := range 3 {
+		hosts = append(hosts, &shakyHost{
+			name: fmt.Sprint("gpu", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))),
+			tasks: map[messages.TaskID]*supervisor.Snapshot{}, tombstones: map[messages.TaskID]*lifecycle.Outcome{},
+		})
+		members = append(members, startMember(t, etcd, hosts[i]))
+		t.Cleanup(func() { members[i].Close() })
+	}
+	var want []messages.TaskID
+	for i := range tasks {
+		want = append(want, messages.TaskID(fmt.Sprintf("%016d", i)))
+		if i%10 == 9 {
+			submit(t, members[0], want[i], want[i-1])
+		} else {
+			submit(t, members[random.IntN(len(members))], want[i])
+		}
+	}
+
+	deadline := time.Now().Add(5 * time.Minute)
+	for finished := 0; finished < tasks || len(members[0].Tasks(func(e *registry.Entry) bool { return e.Outcome == nil })) > 0; {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d tasks have finished, and the fleet has %+v", finished, members[0].Tasks(func(e *registry.Entry) bool { return e.Outcome == nil }))
+		}
+		i := random.IntN(len(hosts))
+		id := hosts[i].finish()
+		if id == "" {
+			time.Sleep(5 * time.Millisecond)
+			continue
+		}
+		members[i].Changed(id)
+		if finished++; finished == tasks/2 {
+			etcd.Kill()
+			etcd.Resume()
+		} else if victim := random.IntN(3 * len(members)); victim < len(members) {
+			members[victim].Close()
+			members[victim] = startMember(t, etcd, hosts[victim])
+		}
+	}
+
+	var started []messages.TaskID
+	for _, host := range hosts {
+		host.mu.Lock()
+		if started = append(started, host.started...); host.overbooked {
+			t.Errorf("%s was given more than it has", host.name)
+		}
+		host.mu.Unlock()
+	}
+	if slices.Sort(started); !slices.Equal(started, want) {
+		t.Errorf("these were started: %v", started)
+	}
+}
