@@ -1,0 +1,131 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/berth/berth/messages/berthv1"
+)
+
+// remoteUID is remoteUser's.
+const remoteUID = 1
+
+func carriesTheCallersIdentity(t *testing.T, f *fleet) {
+	here, there := f.nodes[0], f.nodes[1]
+	for _, dir := range []string{here.dir, buildDir} {
+		check(t, os.Chmod(dir, 0o755))
+	}
+	socket, err := os.Stat(here.socket)
+	check(t, err)
+	asUser := func(args ...string) result {
+		cmd := here.command(args...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{
+			Uid: remoteUID, Gid: remoteUID, Groups: []uint32{socket.Sys().(*syscall.Stat_t).Gid},
+		}}
+		return startProcess(t, cmd).wait()
+	}
+
+	asUser("run", "-d", "--network=none", "--name=theirs", "--node", there.name, image, "sh", "-c", "id -u; "+forever).wantCode(0)
+	here.awaitStdout("theirs", "\n")
+	there.wantRan(here.task("theirs"))
+	wantEqual(t, "the owner", here.task("theirs").GetUser(), remoteUser)
+	asUser("logs", "theirs").wantStdout("1")
+	asUser("exec", "theirs", "id", "-u").wantStdout("1")
+	asUser("run", "--privileged", "--node", there.name, image, "true").wantRefusal(125, "--privileged")
+	asUser("nodes", "drain", there.name).wantRefusal(1, "admin")
+
+	// The node that passes a call on is root to its peer, and the caller must not become so.
+	here.hold("roots", "--node", there.name, "-e", "TOKEN="+viewsSecret)
+	asUser("logs", "roots").wantRefusal(1, "root")
+	asUser("exec", "roots", "true").wantRefusal(125, "root")
+	asUser("stop", "roots").wantRefusal(1, "root")
+	listed := asUser("ps", "--json").wantCode(0).stdout
+	wantContains(t, "the listing", listed, "roots")
+	wantNowhere(t, viewsSecret, listed, asUser("inspect", "roots").wantCode(0).stdout)
+	wantEqual(t, "the state", there.task("roots").GetState(), berthv1.TaskRunning)
+}
+
+func (f *fleet) userCerts() string { return filepath.Join(f.certs, "_users", remoteUser) }
+
+// holdingCert is a client with the certificate in a folder that `berth certs` wrote.
+func holdingCert(t *testing.T, dir string) *http.Transport {
+	t.Helper()
+	pair, err := tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem")
+	check(t, err)
+	authority, err := os.ReadFile(dir + "/ca.pem")
+	check(t, err)
+	config := &tls.Config{
+		RootCAs: x509.NewCertPool(),
+		// It is shown even to a server that asks for another authority's.
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
+	}
+	config.RootCAs.AppendCertsFromPEM(authority)
+	return &http.Transport{TLSClientConfig: config}
+}
+
+func servesARemoteUser(t *testing.T, f *fleet) {
+	door, there := f.nodes[0], f.nodes[1]
+	remote := func(args ...string) result {
+		cmd := f.lan.command(door.program, args...)
+		cmd.Env = append(door.command().Env, "BERTH_HOST=https://"+door.address, "BERTH_CERT_DIR="+f.userCerts())
+		return startProcess(t, cmd).wait()
+	}
+	remote("run", "--network=none", "--gpus=1", "--name=remote", "--node", there.name, image, "id", "-u").wantStdout("1")
+	there.wantRan(door.task("remote"))
+	remote("run", "--privileged", image, "true").wantRefusal(125, "--privileged")
+
+	// Mesos's API is an agent's, so it launches on the node that is called.
+	mesos := func(call string) string {
+		status, answer, err := door.fetch(holdingCert(t, f.userCerts()), http.MethodPost, "https://"+there.address+"/api/v1", call)
+		check(t, err)
+		wantEqual(t, "the status of "+call+answer, status, http.StatusOK)
+		return answer
+	}
+	mesos(`{"type": "LAUNCH_CONTAINER", "launch_container": {"container_id": {"value": "agent"},
+		"command": {"value": "id -u; exec sleep 100000"},
+		"resources": [{"name": "gpus", "type": "SCALAR", "scalar": {"value": 1}}],
+		"container": {"type": "DOCKER", "docker": {"image": "` + image + `", "network": "NONE"}}}}`)
+	wantContains(t, "the containers", mesos(`{"type": "GET_CONTAINERS", "get_containers": {"show_standalone": true}}`), `"agent"`)
+	launched := door.tasks()[0]
+	there.wantRan(launched)
+	door.awaitStdout(launched.GetId(), "1\n")
+	f.awaitTotals(f.nodes, map[string]float64{"*": 1})
+}
+
+// A node's certificate is tried each time too, to show that the refusal is of the user.
+func keepsUsersOutOfItsOwnChannels(t *testing.T, f *fleet) {
+	here, there := f.nodes[0], f.nodes[1]
+	ask := func(certs, method, url string) (int, error) {
+		status, _, err := here.fetch(holdingCert(t, certs), method, url, "{}")
+		return status, err
+	}
+	nodeCerts := filepath.Join(f.certs, here.name)
+
+	status, err := ask(nodeCerts, http.MethodGet, f.etcd.URL()+"/version")
+	check(t, err)
+	wantEqual(t, "etcd's answer to a node", status, http.StatusOK)
+	if status, err = ask(f.userCerts(), http.MethodGet, f.etcd.URL()+"/version"); err == nil {
+		t.Errorf("etcd answered a user with %d", status)
+	}
+
+	peer := "https://" + there.address + "/berth.fleet.v1/roles"
+	status, err = ask(nodeCerts, http.MethodPost, peer)
+	check(t, err)
+	if status != http.StatusOK && status != http.StatusServiceUnavailable { // Only the leader has the roles.
+		t.Errorf("the peer service answered a node with %d", status)
+	}
+	status, err = ask(f.userCerts(), http.MethodPost, peer)
+	check(t, err)
+	wantEqual(t, "the peer service's answer to a user", status, http.StatusForbidden)
+
+	stray := newNode(t, here.engine, oneGPU, "--etcd", strings.Replace(f.etcd.URL(), "https", "http", 1),
+		"--node-name", here.name, "--advertise", lanHost(11)+":7461", "--tls-dir", nodeCerts)
+	stray.inEngineNamespaces = true
+	stray.tryStart().wantRefusal(1, "https", "loopback")
+}
