@@ -72,7 +72,7 @@ linters:
             - *executor
             - &isolator { pkg: github.com/berth/berth/isolator, desc: imports point down }
         messages:
-          files: ["${base-path}/messages/**", "${base-path}/internal/**"]
+          files: ["${base-path}/messages/**"]
           deny:
             - *cmd
             - *containerizer

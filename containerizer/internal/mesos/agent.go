@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/containerizer/internal/api"
-	formats "github.com/berth/berth/internal/mesos"
 	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"
+	formats "github.com/berth/berth/messages/mesos"
 )
 
 const maxRequestBytes = 1 << 20

@@ -9,8 +9,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	formats "github.com/berth/berth/internal/mesos"
 	"github.com/berth/berth/messages/berthv1"
+	formats "github.com/berth/berth/messages/mesos"
 )
 
 func (a *Agent) launchContainer(ctx context.Context, c *call) (object, error) {

@@ -8,8 +8,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	formats "github.com/berth/berth/internal/mesos"
 	"github.com/berth/berth/messages/berthv1"
+	formats "github.com/berth/berth/messages/mesos"
 )
 
 // maxDepth bounds the work for an id. Tasks can't nest this deep.

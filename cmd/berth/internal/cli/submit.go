@@ -14,8 +14,8 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/jobfile"
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/containerizer/client"
-	"github.com/berth/berth/internal/mesos"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/mesos"
 	"github.com/berth/berth/messages/typed"
 )
 

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/berth/berth/internal/mesos"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/mesos"
 )
 
 // task is a TaskInfo with more fields. A key that comes twice has its last value.
