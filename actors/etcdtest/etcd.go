@@ -88,6 +88,15 @@ func (s *Server) Kill() {
 	}
 }
 
+// Erase kills etcd and deletes its data. Resume brings it back empty.
+func (s *Server) Erase() {
+	s.t.Helper()
+	s.Kill()
+	s.check(os.RemoveAll(s.dataDir()))
+}
+
+func (s *Server) dataDir() string { return filepath.Join(s.dir, "data") }
+
 // Freeze makes etcd hang: it takes connections and answers none. Resume undoes that.
 func (s *Server) Freeze() {
 	s.t.Helper()
@@ -123,7 +132,7 @@ func (s *Server) spawn(logPath string) error {
 	}
 	const peer = "http://127.0.0.1:0" // A lone member is never called there.
 	cmd := s.options.Command("etcd", append([]string{
-		"--data-dir", filepath.Join(s.dir, "data"),
+		"--data-dir", s.dataDir(),
 		"--listen-client-urls", s.URL(), "--advertise-client-urls", s.URL(),
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default=" + peer,
 		"--enable-grpc-gateway=false",

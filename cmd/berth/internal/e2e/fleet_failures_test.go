@@ -184,6 +184,47 @@ func TestEtcdMayBeStoppedAndRestarted(t *testing.T) {
 	wantEqual(t, "the runs of the refused task", f.runs("refused"), 0)
 }
 
+func TestAFleetOutlivesEtcdsDataAndANodesDisk(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, []string{"vision: {}", "speech: {}"}, oneGPU, oneGPU)
+	f.start()
+	here, there := f.nodes[0], f.nodes[1]
+	kept := here.hold("kept", "--role=vision", "--node", here.name)
+	here.hold("doomed", "--role=speech", "--node", there.name)
+	here.awaitPlace(here.submit(marking("queued"), "--name=queued", "--gpus=1"))
+
+	// A hung etcd takes the connection, so only a time limit tells.
+	f.etcd.Freeze()
+	here.run("true", "--gpus=1").wantRefusal(125, "etcd")
+
+	f.etcd.Erase()
+	f.etcd.Resume()
+	here.restart()
+	there.restart()
+	f.awaitTotals(f.nodes, map[string]float64{"vision": 1, "speech": 1})
+	wantEqual(t, "the container that was kept", there.awaitState("kept", berthv1.TaskRunning).GetDockerId(), kept.GetDockerId())
+	here.berth("inspect", "queued").wantRefusal(1, "no such task")
+
+	there.killProcesses()
+	there.erase(there.workDir)
+	here.awaitState("doomed", berthv1.TaskUnreachable)
+	there.start()
+	info, err := there.api.Info(there.context())
+	check(t, err)
+	there.idle.Instance = info.GetInstance()
+	wantContains(t, "the reason", here.awaitEnd("doomed", berthv1.TaskFailed, 255).GetReason(), "new work folder")
+	there.wantRan(here.awaitEnd(here.submit(marking("afterwards"), "--gpus=1"), berthv1.TaskFinished, 0))
+	f.wantOneRunEach("kept", "doomed", "afterwards")
+
+	// It is retired, and then taken back.
+	here.must("nodes", "drain", there.name)
+	there.stop()
+	f.awaitTotals(f.nodes[:1], map[string]float64{"vision": 1})
+	here.must("nodes", "drain", there.name)
+	wantNowhere(t, there.name, here.must("nodes"))
+	there.start()
+}
+
 // A machine that was in use alone takes its tasks along, and an etcd on loopback needs no TLS.
 func TestAMachineJoinsAFleetWithItsTasks(t *testing.T) {
 	t.Parallel()

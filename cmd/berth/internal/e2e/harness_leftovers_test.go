@@ -131,12 +131,7 @@ func (n *node) executors() []int {
 
 // sweep removes by force whatever the node still has, however the test went.
 func (n *node) sweep() {
-	if n.daemon != nil {
-		n.daemon.kill()
-	}
-	for _, pid := range n.executors() {
-		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have just ended.
-	}
+	n.killProcesses()
 	reports, _ := filepath.Glob(n.raceLog() + ".*")
 	for _, path := range reports {
 		report, _ := os.ReadFile(path)
@@ -147,7 +142,20 @@ func (n *node) sweep() {
 			n.t.Logf("the log of daemon %d:\n%s", daemon.cmd.Process.Pid, clip(daemon.stderr.String()))
 		}
 	}
+	n.erase(n.dir)
+}
 
+func (n *node) killProcesses() {
+	if n.daemon != nil {
+		n.daemon.kill()
+	}
+	for _, pid := range n.executors() {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have just ended.
+	}
+}
+
+// erase removes the node's containers and cgroups, and then dir.
+func (n *node) erase(dir string) {
 	if n.idle != nil && len(n.cgroups()) > 0 {
 		check(n.t, n.engine.Resume())
 		eventually(n.t, func() error {
@@ -164,6 +172,6 @@ func (n *node) sweep() {
 				return err
 			}
 		}
-		return os.RemoveAll(n.dir)
+		return os.RemoveAll(dir)
 	})
 }
