@@ -62,6 +62,7 @@ type Fleet struct {
 	byName  map[string]*member
 	// ready take offers, and roomy are those of them with part of a GPU idle.
 	ready, roomy nodeSet
+	untouched    nodeSet
 	scopes       map[scopeKey]*scope
 	// held counts the nodes that have each attempt.
 	held map[messages.AttemptID]int
@@ -97,7 +98,8 @@ type entry struct {
 	request Request
 	// shuns has the nodes that have declined it for now.
 	shuns []shun
-	fresh bool
+	// waits is set for as long as the fleet's waiting has it.
+	waits, fresh bool
 	// head is nil while it is in the queue, and turn is then after every head's.
 	head *head
 	turn int
@@ -252,7 +254,7 @@ func (f *Fleet) enqueue(request Request, shuns []shun) {
 		return
 	}
 	e := f.newEntry(request, shuns)
-	f.waiting[e.Attempt.Task], f.unchecked = e, append(f.unchecked, e)
+	f.waiting[e.Attempt.Task], e.waits, f.unchecked = e, true, append(f.unchecked, e)
 	if e.noWait() {
 		f.impatient = append(f.impatient, e)
 	}
@@ -273,14 +275,12 @@ func (f *Fleet) line(e *entry) {
 
 func (f *Fleet) dequeue(e *entry) {
 	delete(f.waiting, e.Attempt.Task)
-	if e.fresh = false; e.head != nil {
+	if e.waits, e.fresh = false, false; e.head != nil {
 		f.unpin(e)
 	} else {
 		f.queue.remove(&e.ticket)
 	}
 }
-
-func (f *Fleet) waits(e *entry) bool { return f.waiting[e.Attempt.Task] == e }
 
 // Plan returns what can be decided now. If that is most moves or more, call it again.
 // Call it each second too: room that a head has ceased to need may wait for a review.
@@ -300,7 +300,7 @@ func (f *Fleet) Plan(now time.Time, most int) []Move {
 	}
 	if !f.full() {
 		for _, e := range f.impatient {
-			if f.waits(e) {
+			if e.waits {
 				f.refuse(e, f.wouldWait(e))
 			}
 		}
@@ -348,7 +348,7 @@ func (f *Fleet) refuseImpossible() {
 		return // Too little is known yet.
 	}
 	for _, e := range f.unchecked {
-		if f.waits(e) {
+		if e.waits {
 			if err := f.checkNodes(e); err != nil {
 				f.refuse(e, err)
 			}

@@ -141,7 +141,7 @@ func (f *Fleet) pinOverdue() (pinned bool) {
 	for i, line := range f.overdue {
 		for ; len(line) > 0; line = line[1:] {
 			e := line[0]
-			if !f.waits(e) || e.overtaken < patience {
+			if !e.waits || e.overtaken < patience {
 				continue
 			}
 			if e.head == nil && !f.hopeless(e) {

@@ -200,6 +200,7 @@ func (f *Fleet) summarize(m *member) {
 	f.usable, m.usable = f.usable.Plus(usable).Minus(m.usable), usable
 	ready := serving && m.declinedAt.IsZero()
 	f.ready, f.roomy = f.ready.with(m.index, ready), f.roomy.with(m.index, ready && roomy)
+	f.untouched = f.untouched.with(m.index, m.untouched)
 }
 
 func (m *member) free() amounts { return m.total.Minus(m.used) }

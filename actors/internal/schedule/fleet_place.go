@@ -60,9 +60,11 @@ func (f *Fleet) bestOpening(e *entry, among nodeSet) (best placement) {
 		unhindered amounts // The most that is known to be under its limits.
 	)
 	candidates := f.candidates(&e.need)
+	packs := e.withGPUs && !e.scope.all
 	for i := range e.scope.nodes.and(among) {
 		m := f.members[i]
-		if !candidates.has(i) || !m.hasGPUs(&e.need) {
+		// The sets spare it a look at each member, which is most of the cost.
+		if !candidates.has(i) || packs && best.on != nil && !best.on.untouched && f.untouched.has(i) || !m.hasGPUs(&e.need) {
 			continue
 		}
 		s := m.score(e, e.scope.matches[i])

@@ -139,12 +139,39 @@ func (f *Fleet) serveGuarantees() {
 
 func (s *sweep) run(top *account) {
 	for acted := true; acted && !s.full() && s.queue.groups[top] != nil; {
+		if s.visitFront(s.queue.groups[top]) {
+			continue
+		}
 		s.stack = s.stack[:0]
 		for _, r := range s.reaches {
 			s.stack = append(s.stack, hope{r, noCeiling, true})
 		}
 		acted = s.walk(s.queue.groups[top], s.stack)
 	}
+}
+
+// visitFront is a walk that goes no further than the first ticket, and so carries only
+// its kind's hope. While there is plenty of room, no other walk is needed.
+func (s *sweep) visitFront(g *group) bool {
+	path := append(make([]*group, 0, 8), g)
+	for ; len(g.children) > 0; path = append(path, g) {
+		next := slices.IndexFunc(g.children, func(child *group) bool { return child.spent != s.number })
+		if next < 0 || g.stirred == s.number {
+			return false
+		}
+		g = g.children[next]
+	}
+	first := g.lanes[0]
+	own := slices.IndexFunc(s.reaches, func(r *reach) bool { return r.kind == first.kind })
+	if own < 0 || g.leads == s.number || first.spent == s.number {
+		return false
+	}
+	s.stack = append(s.stack[:0], hope{s.reaches[own], noCeiling, true})
+	hopes, t := s.stack, first.tickets[0]
+	for _, g := range path {
+		hopes = s.narrow(g, hopes)
+	}
+	return len(hopes) > 0 && hopes[0].admits(t.amounts, t.stay) && s.visit(s.waiting[t.Attempt.Task], hopes[0].among)
 }
 
 // measure works a reach out afresh.
@@ -169,7 +196,9 @@ func (s *sweep) measure(old reach) reach {
 			continue
 		}
 		if s.extend(&r, least, m, mayKeep); r.witness == m {
-			if most := k.most(); r.open.admits(most.amounts, most.stay) && r.keeps == mayKeep && r.window == 0 && s.withheld.IsZero() && k.share == 0 {
+			// Whose shares it could join matters only beside guarantees.
+			settled := k.share == 0 || len(s.floored) == 0 || r.joins && slices.Contains(r.floors, nil)
+			if most := k.most(); settled && r.open.admits(most.amounts, most.stay) && r.keeps == mayKeep && r.window == 0 && s.withheld.IsZero() {
 				break
 			}
 		}

@@ -153,7 +153,7 @@ func (f *Fleet) liftShuns() {
 			return s.on.changes != s.changes || f.now.Sub(s.since).Abs() >= shunTime
 		})
 		switch {
-		case !f.waits(e):
+		case !e.waits:
 		case len(left) == len(e.shuns):
 			f.shunning = append(f.shunning, e)
 		default:
