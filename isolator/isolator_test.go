@@ -262,6 +262,17 @@ func TestRecoveryUnderABrokenDriverKeepsTheGrant(t *testing.T) {
 	})
 }
 
+func TestAGPUThatIsNoLongerListedIsRevokedToo(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.prepare(r.gpu(0))
+		c := r.startContainer()
+		c.wantOpen("cap3 nvidia202 nvidiactl")
+		r.machine.inventory.Guarded = slices.DeleteFunc(r.machine.inventory.Guarded, func(node gpu.Node) bool { return node.Minor == 202 })
+		must(t, r.Revoke(t.Context(), r.attempt))
+		c.wantOpen("nvidiactl")
+	})
+}
+
 func TestEndingAnAttemptThatWasNeverPreparedMakesNothing(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, r *rig) {
 		must(t, r.Revoke(t.Context(), r.attempt))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/containerd/cgroups/v3/cgroup1"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/gpu"
 )
@@ -42,6 +43,11 @@ func (v v1) hierarchies() []string { return v.mounts }
 // a wildcard. The kernel passes each denial down to the container's cgroup.
 func (v1) restrict(path string, filter Filter) error {
 	controller := cgroup1.NewDevices(mountPoint)
+	folder := controller.Path(path)
+	open, err := takeOpenMinors(folder)
+	if err != nil {
+		return err
+	}
 	written := map[string]bool{}
 	for i, node := range slices.Concat(filter.Granted, filter.Guarded) {
 		if written[number(node)] {
@@ -57,19 +63,51 @@ func (v1) restrict(path string, filter Filter) error {
 			return fmt.Errorf("failed to %s access to %s (%s): %w", verb, node.Path, number(node), err)
 		}
 	}
-	return denyOtherMinors(controller.Path(path), written)
+	if err := denyOtherMinors(folder, open, written); err != nil {
+		return err
+	}
+	noteOpenMinors(folder, filter.Granted)
+	return nil
+}
+
+// openMinors is an attribute of a cgroup, with a byte for each GPU minor that it
+// may not deny. The kernel does not list denials, and to write all 248 again takes
+// 7 ms once there is a container below.
+const openMinors = "trusted.berth.open"
+
+// takeOpenMinors removes the note, so that a crash leaves none that is out of date.
+// Without one, any minor may be open.
+func takeOpenMinors(folder string) ([]byte, error) {
+	minors := make([]byte, lastGPUMinor+1)
+	if count, err := unix.Getxattr(folder, openMinors, minors); err == nil {
+		return minors[:count], os.NewSyscallError("removexattr", unix.Removexattr(folder, openMinors))
+	}
+	for minor := range minors {
+		minors[minor] = byte(minor)
+	}
+	return minors, nil
+}
+
+func noteOpenMinors(folder string, granted []gpu.Node) {
+	var minors []byte
+	for _, node := range granted {
+		if node.Major == gpuMajor && node.Minor <= lastGPUMinor {
+			minors = append(minors, byte(node.Minor))
+		}
+	}
+	_ = unix.Setxattr(folder, openMinors, minors, 0) // It only saves time.
 }
 
 // denyOtherMinors covers GPUs that berth has not seen, as when the driver is
-// broken. The controller would open the file anew for each of these 240 rules.
-func denyOtherMinors(folder string, written map[string]bool) error {
+// broken. The controller would open the file anew for each rule.
+func denyOtherMinors(folder string, minors []byte, written map[string]bool) error {
 	denials, err := os.OpenFile(filepath.Join(folder, "devices.deny"), os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
 	defer denials.Close()
-	for minor := range uint32(lastGPUMinor + 1) {
-		if node := (gpu.Node{Major: gpuMajor, Minor: minor}); !written[number(node)] {
+	for _, minor := range minors {
+		if node := (gpu.Node{Major: gpuMajor, Minor: uint32(minor)}); !written[number(node)] {
 			if _, err := denials.WriteString(RuleText(node)); err != nil {
 				return fmt.Errorf("failed to deny access to /dev/nvidia%d: %w", minor, err)
 			}
