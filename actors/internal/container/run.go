@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
+	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/executor"
 	"github.com/berth/berth/gpu"
@@ -54,6 +55,8 @@ type step struct {
 	attempt messages.AttemptID
 	// written is the write that the step consists of, if it is one.
 	written store.Pending
+	// claim is made beforehand, or it would double the stack of every task that waits.
+	claim schedule.Claim
 }
 
 type stepped struct {
@@ -73,6 +76,9 @@ func (c *container) run(self kit.Self) {
 		s.written = c.env.Store.Insert(c.record)
 	} else if state.Phase.IsCheckpoint() {
 		s.written = c.env.Store.Update(c.record)
+	}
+	if state.Phase == lifecycle.Allocating {
+		s.claim = Claim(c.record)
 	}
 
 	c.cancelStep = self.Go(func(ctx context.Context) any {

@@ -127,7 +127,7 @@ func (s *step) allocate(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	s.handed.gpus, err = s.Allocator.Allocate(ctx, Claim(s.record), queued)
+	s.handed.gpus, err = s.Allocator.Allocate(ctx, s.claim, queued)
 	return s.granted(s.handed.gpus, err)
 }
 

@@ -74,7 +74,7 @@ func (s *System) props(behavior Behavior) *actor.Props {
 		default:
 			behavior.Receive(self, message)
 		}
-	})
+	}, actor.WithDispatcher(dispatcher{}))
 }
 
 func (s *System) failOnPanic() {
