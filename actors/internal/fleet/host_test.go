@@ -36,6 +36,10 @@ type shakyHost struct {
 	overbooked bool
 }
 
+func newShakyHost(name string, random *rand.Rand) *shakyHost {
+	return &shakyHost{name: name, random: random, tasks: map[messages.TaskID]*supervisor.Snapshot{}, tombstones: map[messages.TaskID]*lifecycle.Outcome{}}
+}
+
 var errInjected = errors.New("an injected fault")
 
 func (h *shakyHost) uuid(index int) string { return fmt.Sprintf("GPU-%s-%d", h.name, index) }

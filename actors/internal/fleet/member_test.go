@@ -1,10 +1,12 @@
 package fleet
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,7 +14,6 @@ import (
 	"github.com/berth/berth/actors/internal/fleet/registry"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
-	"github.com/berth/berth/actors/internal/supervisor"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -60,10 +61,7 @@ func TestEveryTaskStartsOnceWhateverIsRestarted(t *testing.T) {
 		members []*Member
 	)
 	for i := range 3 {
-		hosts = append(hosts, &shakyHost{
-			name: fmt.Sprint("gpu", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))),
-			tasks: map[messages.TaskID]*supervisor.Snapshot{}, tombstones: map[messages.TaskID]*lifecycle.Outcome{},
-		})
+		hosts = append(hosts, newShakyHost(fmt.Sprint("gpu", i), rand.New(rand.NewPCG(seed, uint64(i+1)))))
 		members = append(members, startMember(t, etcd, hosts[i]))
 		t.Cleanup(func() { members[i].Close() })
 	}
@@ -108,5 +106,34 @@ func TestEveryTaskStartsOnceWhateverIsRestarted(t *testing.T) {
 	}
 	if slices.Sort(started); !slices.Equal(started, want) {
 		t.Errorf("these were started: %v", started)
+	}
+}
+
+func TestWhatWaitsForARetiredNodeFails(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	etcd := etcdtest.Start(t)
+	m := startMember(t, etcd, newShakyHost("stays", nil))
+	defer m.Close()
+	startMember(t, etcd, newShakyHost("leaves", nil)).Close()
+	if err := m.Ready(ctx); err != nil {
+		t.Fatal(err)
+	}
+	specs := map[messages.TaskID]*berthv1.TaskSpec{"plain": {Node: "leaves"}, "gpu": {Node: "leaves", Gpus: &berthv1.GpuRequest{Count: 1}}}
+	for id, spec := range specs {
+		if err := m.Submit(ctx, store.Record{ID: id, Role: "*", Spec: store.Spec{TaskSpec: spec}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+
+	if err := m.SetDrained(ctx, "leaves", true); err != nil {
+		t.Fatal(err)
+	}
+	for id := range specs {
+		entry, err := m.Await(ctx, id, func(*registry.Entry) bool { return false })
+		if err != nil || !strings.Contains(entry.Outcome.Reason, "node leaves, which has been retired") {
+			t.Errorf("task %s: %v, with the outcome %+v", id, err, m.Task(id).Outcome)
+		}
 	}
 }

@@ -77,6 +77,8 @@ func (b *behavior) edit(entry *registry.Entry) (edit registry.Edit, due bool) {
 		edit.After = nil
 	case b.isStranded(entry):
 		edit.After, edit.Abandon = entry.Requeued(fmt.Sprintf("rescheduled, since node %s went silent", entry.Node()), b.now), true
+	case b.isMarooned(entry):
+		edit.After = entry.Failed(fmt.Sprintf("it could run only on node %s, which has been retired; submit it again for another", entry.Only()))
 	case entry.Stage == registry.Waiting:
 		edit.After = entry.Settled(func(id messages.TaskID) *registry.Entry { return b.entries[id] })
 		return edit, edit.After != nil
@@ -109,6 +111,12 @@ func (b *behavior) isStranded(entry *registry.Entry) bool {
 	return entry.Reschedulable() && entry.Only() == "" && b.givenUp(entry.Node())
 }
 
+// isMarooned reports whether a task waits for a node that has been retired.
+func (b *behavior) isMarooned(entry *registry.Entry) bool {
+	only := b.nodes[entry.Only()]
+	return only != nil && only.Drained && only.Address == "" && entry.Node() == "" && entry.Stage != registry.Ended
+}
+
 // isOrphan reports whether a task has ended, and no node will collect it. A node
 // that comes back after that makes the entry again.
 func (b *behavior) isOrphan(entry *registry.Entry) bool {
@@ -119,7 +127,7 @@ func (b *behavior) isOrphan(entry *registry.Entry) bool {
 func (b *behavior) sweep() {
 	var orphans []*registry.Entry
 	for id, entry := range b.entries {
-		if b.isStranded(entry) {
+		if b.isStranded(entry) || b.isMarooned(entry) {
 			b.unwritten[id] = true
 		} else if b.isOrphan(entry) {
 			orphans = append(orphans, entry)
