@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/fleet"
+	"github.com/berth/berth/actors/internal/fleet/registry"
 	"github.com/berth/berth/actors/internal/supervisor"
 )
 
@@ -28,6 +29,14 @@ type FleetConfig struct {
 type ElsewhereError struct{ Task, Node, Address string }
 
 func (e ElsewhereError) Error() string { return fmt.Sprintf("task %s is on node %s", e.Task, e.Node) }
+
+// An EtcdFault is why one member of etcd can't be used.
+type EtcdFault = registry.Fault
+
+// DiagnoseEtcd asks each member after its health, and writes nothing.
+func DiagnoseEtcd(ctx context.Context, urls []string, security *tls.Config) []EtcdFault {
+	return registry.Diagnose(ctx, urls, security)
+}
 
 // newMember returns nil on a machine alone.
 func (n *Node) newMember() (*fleet.Member, error) {

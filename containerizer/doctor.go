@@ -41,6 +41,9 @@ func Doctor(ctx context.Context, config Config, report func(Check)) error {
 			Root: config.CgroupsRoot, Injection: config.GPUInjection, DriverRoot: config.DriverRoot, PluginEndpoint: config.PluginEndpoint,
 		},
 	}, func(check doctor.Check) { report(Check(check)) })
+	if config.NodeName != "" {
+		report(config.examineFleet(ctx))
+	}
 	return nil
 }
 

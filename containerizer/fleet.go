@@ -2,8 +2,10 @@ package containerizer
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/url"
 	"path/filepath"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/berth/berth/actors"
 	"github.com/berth/berth/containerizer/internal/api"
+	"github.com/berth/berth/containerizer/internal/doctor"
 	"github.com/berth/berth/containerizer/internal/peers"
 	"github.com/berth/berth/containerizer/internal/pki"
 	"github.com/berth/berth/messages"
@@ -85,6 +88,33 @@ func isPort(text string) bool {
 
 func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
+func (c Config) etcdURLs() (urls []string) {
+	for _, address := range c.Etcd {
+		urls = append(urls, strings.TrimSuffix(address, "/"))
+	}
+	return urls
+}
+
+// examineFleet is Doctor's check of a node's certificate, and of etcd.
+func (c Config) examineFleet(ctx context.Context) Check {
+	keyring, err := pki.OpenKeyring(c.TLSDir, c.NodeName, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return Check{"fleet", doctor.Failed, "--tls-dir: " + err.Error(), "copy this node's folder from `berth certs` to --tls-dir"}
+	}
+	faults := actors.DiagnoseEtcd(ctx, c.etcdURLs(), keyring.ToEtcd())
+	if len(faults) == 0 {
+		return Check{Name: "fleet", Status: doctor.OK, Detail: fmt.Sprintf("etcd at %s answers node %s", strings.Join(c.Etcd, ","), c.NodeName)}
+	}
+	check := Check{"fleet", doctor.Failed, "etcd: " + faults[0].Cause, faults[0].Remedy}
+	for _, fault := range faults[1:] {
+		check.Detail += "; " + fault.Cause
+	}
+	if len(faults) < len(c.Etcd) {
+		check.Status = doctor.Warning
+	}
+	return check
+}
+
 // openFleet takes the advertised address before the node can tell anyone of it.
 // On a machine alone it returns nothing.
 func (d *assembly) openFleet(parts *actors.Config) (*api.Remote, *peers.Dialer, error) {
@@ -106,10 +136,7 @@ func (d *assembly) openFleet(parts *actors.Config) (*api.Remote, *peers.Dialer, 
 	dialer := peers.NewDialer(keyring.ToNode)
 	d.opened = append(d.opened, spareListener{listener}, dialer)
 
-	parts.Fleet = &actors.FleetConfig{Name: d.NodeName, Advertise: d.Advertise, Version: d.Version, Peer: dialer.Shared}
-	for _, address := range d.Etcd {
-		parts.Fleet.Etcd = append(parts.Fleet.Etcd, strings.TrimSuffix(address, "/"))
-	}
+	parts.Fleet = &actors.FleetConfig{Etcd: d.etcdURLs(), Name: d.NodeName, Advertise: d.Advertise, Version: d.Version, Peer: dialer.Shared}
 	for _, path := range d.SharedPaths {
 		parts.Fleet.SharedPaths = append(parts.Fleet.SharedPaths, filepath.Clean(path))
 	}

@@ -1,8 +1,14 @@
 package containerizer
 
 import (
+	"net"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/berth/berth/actors/etcdtest"
+	"github.com/berth/berth/containerizer/internal/doctor"
 )
 
 func TestAFleetsSettingsAreChecked(t *testing.T) {
@@ -37,6 +43,51 @@ func TestAFleetsSettingsAreChecked(t *testing.T) {
 		c.change(&config)
 		if err := config.checkFleet(); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("case %d: got %v, want %q", i, err, c.want)
+		}
+	}
+}
+
+func TestDoctorSaysWhyEtcdDoesNotAnswer(t *testing.T) {
+	ours, theirs := t.TempDir(), t.TempDir()
+	for _, dir := range []string{ours, theirs} {
+		if _, err := IssueCerts(dir, CertOrder{Nodes: []string{"gpu1"}, Etcd: []string{"127.0.0.1"}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	unused := func(host string) string {
+		spare, err := net.Listen("tcp", host+":0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer spare.Close()
+		return "https://" + spare.Addr().String()
+	}
+	file := func(name string) string { return filepath.Join(ours, "_etcd", "127.0.0.1", name) }
+	good, alias, closed := unused("127.0.0.1"), unused("127.0.0.2"), unused("127.0.0.3")
+	etcdtest.StartWith(t, etcdtest.Options{URL: good + "," + alias, Flags: []string{
+		"--client-cert-auth", "--trusted-ca-file", file("ca.pem"), "--cert-file", file("cert.pem"), "--key-file", file("key.pem"),
+	}})
+
+	for _, c := range []struct {
+		certs        string
+		etcd         []string
+		status, want string
+	}{
+		{ours, []string{good + "/"}, doctor.OK, "answers node gpu1"},
+		{ours, []string{good, closed}, doctor.Warning, "nothing listens at 127.0.0.3"},
+		{ours, []string{closed}, doctor.Failed, "nothing listens"},
+		{ours, []string{alias}, doctor.Failed, "for another address"},
+		{ours, []string{strings.Replace(good, "https", "http", 1)}, doctor.Failed, "hangs up"},
+		{theirs, []string{good}, doctor.Failed, "another authority"},
+		{t.TempDir(), []string{good}, doctor.Failed, "--tls-dir"},
+	} {
+		config := Config{Etcd: c.etcd, NodeName: "gpu1", TLSDir: filepath.Join(c.certs, "gpu1")}
+		got := config.examineFleet(t.Context())
+		for deadline := time.Now().Add(time.Minute); strings.Contains(got.Detail, "is silent") && time.Now().Before(deadline); {
+			got = config.examineFleet(t.Context()) // The machine is busy.
+		}
+		if got.Status != c.status || !strings.Contains(got.Detail, c.want) || (got.Remedy == "") != (c.status == doctor.OK) {
+			t.Errorf("%v: got %+v, want %s and %q", c.etcd, got, c.status, c.want)
 		}
 	}
 }

@@ -129,7 +129,7 @@ func (m *Member) run(ctx context.Context, first chan<- error) {
 			tell(nil)
 		})
 		if !errors.Is(err, registry.ErrNameInUse) {
-			err = m.down(err)
+			err = m.down(m.diagnosed(ctx, err))
 		}
 		m.absence.Store(&err)
 		if tell(err); ctx.Err() == nil && err.Error() != logged {
@@ -209,6 +209,18 @@ func (m *Member) down(cause error) error {
 		return fmt.Errorf("%w (%s)", err, cause.Error())
 	}
 	return cause
+}
+
+// diagnosed replaces a time-out with its cause, if that can be found.
+func (m *Member) diagnosed(ctx context.Context, err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		for _, fault := range registry.Diagnose(ctx, m.Etcd, m.EtcdTLS) {
+			if !fault.Mute {
+				return errors.New(fault.Cause + "; " + fault.Remedy)
+			}
+		}
+	}
+	return err
 }
 
 // absent says why the node is between two sessions.

@@ -54,6 +54,7 @@ func submit(t *testing.T, m *Member, id messages.TaskID, after ...messages.TaskI
 
 // Members, the leader among them, and etcd are replaced while offers are in flight.
 func TestEveryTaskStartsOnceWhateverIsRestarted(t *testing.T) {
+	t.Parallel()
 	const tasks, seed = 60, 1
 	random, etcd := rand.New(rand.NewPCG(seed, 0)), etcdtest.Start(t)
 	var (
@@ -134,6 +135,19 @@ func TestWhatWaitsForARetiredNodeFails(t *testing.T) {
 		entry, err := m.Await(ctx, id, func(*registry.Entry) bool { return false })
 		if err != nil || !strings.Contains(entry.Outcome.Reason, "node leaves, which has been retired") {
 			t.Errorf("task %s: %v, with the outcome %+v", id, err, m.Task(id).Outcome)
+		}
+	}
+}
+
+func TestANodeThatCannotJoinSaysWhy(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Start(t)
+	etcd.Kill()
+	m := startMember(t, etcd, newShakyHost("gpu1", nil))
+	defer m.Close()
+	for deadline := time.Now().Add(time.Minute); !strings.Contains(m.Joined().Error(), "nothing listens"); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal(m.Joined())
 		}
 	}
 }
