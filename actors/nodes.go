@@ -14,17 +14,20 @@ import (
 )
 
 // Nodes lists the fleet by name, as it was last known. A machine alone has one row.
-func (n *Node) Nodes(ctx context.Context) ([]*berthv1.Node, error) {
-	name := hostName()
-	var rows []*berthv1.Node
+func (n *Node) Nodes(ctx context.Context) (*berthv1.ListNodesResponse, error) {
+	name, list := hostName(), &berthv1.ListNodesResponse{}
 	if n.fleet != nil {
 		behind := n.fleet.Catch(ctx)
-		if name, rows = n.fleet.Name, n.fleetRows(behind == nil); len(rows) > 0 {
-			return rows, nil
+		if behind != nil {
+			list.Missing = []string{"the list of nodes may be out of date, since " + behind.Error()}
+		}
+		if name, list.Nodes = n.fleet.Name, n.fleetRows(behind == nil); len(list.GetNodes()) > 0 {
+			return list, nil
 		}
 	}
 	report, err := n.crew.Load().Allocator.Report(ctx)
-	return []*berthv1.Node{presentNode(name, report)}, err
+	list.Nodes = []*berthv1.Node{presentNode(name, report)}
+	return list, err
 }
 
 func (n *Node) fleetRows(current bool) (rows []*berthv1.Node) {
@@ -80,7 +83,7 @@ func (n *Node) setDrained(ctx context.Context, caller messages.Identity, name st
 		return NotNow.wrap(errors.New("this machine is not in a fleet; `berth gpus drain` keeps tasks from its GPUs"))
 	}
 	if err := n.fleet.Ready(ctx); err != nil {
-		return err
+		return fmt.Errorf("%w; try again when etcd is back", err)
 	}
 	if node := n.fleet.Node(name); node.Address == "" && !node.Drained {
 		return NotFound.wrap(fmt.Errorf("there is no node %.80q; `berth nodes` lists them", name))

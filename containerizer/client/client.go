@@ -43,7 +43,7 @@ type Config struct {
 	// gone away: once for each absence, however many calls wait.
 	OnAway func()
 	// OnMissing, if set, is told of each part of the fleet that a list of tasks,
-	// GPUs, roles or usage lacks, and why. The rest of the list is still returned.
+	// GPUs, nodes, roles or usage lacks, and why. The rest of the list is still returned.
 	OnMissing func(missing string)
 }
 

@@ -9,6 +9,7 @@ import (
 // Nodes lists the fleet by name. A machine alone has one row.
 func (c *Client) Nodes(ctx context.Context) ([]*berthv1.Node, error) {
 	response, err := ask(ctx, c, c.rpc.ListNodes, &berthv1.ListNodesRequest{})
+	c.report(response.GetMissing())
 	return response.GetNodes(), err
 }
 

@@ -84,7 +84,7 @@ func (m *Member) Vet(record store.Record) error {
 // amend is Amend for a user who waits. Errors of change come back as they are.
 func (m *Member) amend(ctx context.Context, id messages.TaskID, change func(*registry.Entry) (registry.Edit, error)) error {
 	if err := m.Ready(ctx); err != nil {
-		return err
+		return fmt.Errorf("%w; try again when etcd is back", err)
 	}
 	var refusal error
 	err := m.Amend(ctx, id, func(entry *registry.Entry) (edit registry.Edit, _ error) {

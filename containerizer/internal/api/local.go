@@ -30,8 +30,8 @@ func (Local) AsDaemon(ctx context.Context) context.Context {
 
 // Total returns the node's cpus, mem and gpus.
 func (l Local) Total(ctx context.Context) (map[string]float64, error) {
-	nodes, err := l.Node.Nodes(ctx)
-	for _, node := range nodes {
+	list, err := l.Node.Nodes(ctx)
+	for _, node := range list.GetNodes() {
 		if l.Name == "" || node.GetName() == l.Name {
 			return node.GetTotal(), nil
 		}

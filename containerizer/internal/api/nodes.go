@@ -7,8 +7,8 @@ import (
 )
 
 func (h handler) ListNodes(ctx context.Context, _ *berthv1.ListNodesRequest) (*berthv1.ListNodesResponse, error) {
-	nodes, err := h.Node.Nodes(ctx)
-	return &berthv1.ListNodesResponse{Nodes: nodes}, coded(ctx, err)
+	list, err := h.Node.Nodes(ctx)
+	return list, coded(ctx, err)
 }
 
 func (h handler) DrainNode(ctx context.Context, request *berthv1.DrainNodeRequest) (*berthv1.DrainNodeResponse, error) {

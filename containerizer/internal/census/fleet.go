@@ -33,7 +33,8 @@ type Share struct {
 
 // leader is empty if there is none.
 func (s Share) leader(ctx context.Context) (string, error) {
-	nodes, err := s.Nodes(ctx)
+	list, err := s.Nodes(ctx)
+	nodes := list.GetNodes()
 	if i := slices.IndexFunc(nodes, (*berthv1.Node).GetLeader); i >= 0 {
 		return nodes[i].GetName(), err
 	}

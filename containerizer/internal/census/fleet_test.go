@@ -12,8 +12,8 @@ import (
 // A member has one task, in a fleet that a leads and that has one role and one queued task.
 type member struct{ peers.Node }
 
-func (member) Nodes(context.Context) ([]*berthv1.Node, error) {
-	return []*berthv1.Node{{Name: "a", Leader: true}, {Name: "b"}}, nil
+func (member) Nodes(context.Context) (*berthv1.ListNodesResponse, error) {
+	return &berthv1.ListNodesResponse{Nodes: []*berthv1.Node{{Name: "a", Leader: true}, {Name: "b"}}}, nil
 }
 
 func (member) GPUs(context.Context) (*berthv1.ListGpusResponse, error) { return nil, nil }

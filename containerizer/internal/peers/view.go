@@ -21,7 +21,7 @@ const patience = 3 * time.Second
 
 // A Node answers as an *actors.Node does.
 type Node interface {
-	Nodes(context.Context) ([]*berthv1.Node, error)
+	Nodes(context.Context) (*berthv1.ListNodesResponse, error)
 	Unheld(ctx context.Context, caller messages.Identity, all bool, array string, unanswered []string) ([]*berthv1.Task, error)
 	Tasks(ctx context.Context, caller messages.Identity, all bool, array string) ([]*berthv1.Task, error)
 	Task(ctx context.Context, caller messages.Identity, reference string) (*berthv1.Task, error)
@@ -72,11 +72,15 @@ func (v *View) others(ctx context.Context) (nodes []*berthv1.Node, missing []str
 	}
 	ctx, cancel := context.WithTimeout(ctx, v.patience)
 	defer cancel()
-	nodes, err := v.own.Nodes(ctx)
+	list, err := v.own.Nodes(ctx)
 	if err != nil {
 		return nil, []string{"the other nodes are not known: " + err.Error()}
 	}
-	return slices.DeleteFunc(slices.Clone(nodes), func(node *berthv1.Node) bool { return node.GetName() == v.name }), nil
+	nodes = slices.DeleteFunc(slices.Clone(list.GetNodes()), func(node *berthv1.Node) bool { return node.GetName() == v.name })
+	if len(nodes) == 0 {
+		return nil, list.GetMissing() // A daemon that has started without etcd knows of none.
+	}
+	return nodes, nil
 }
 
 // A harvest is what the nodes said to one question.
@@ -149,10 +153,11 @@ func (v *View) Locate(ctx context.Context, node string) error {
 	if node == "" || node == v.name {
 		return nil
 	}
-	nodes, err := v.own.Nodes(ctx)
+	list, err := v.own.Nodes(ctx)
 	if err != nil {
 		return err
 	}
+	nodes := list.GetNodes()
 	i := slices.IndexFunc(nodes, func(known *berthv1.Node) bool { return known.GetName() == node })
 	switch {
 	case i < 0:

@@ -35,7 +35,13 @@ type fakeNode struct {
 	mute bool
 }
 
-func (n *fakeNode) Nodes(context.Context) ([]*berthv1.Node, error) { return *n.nodes.Load(), nil }
+func (n *fakeNode) Nodes(context.Context) (*berthv1.ListNodesResponse, error) {
+	list := &berthv1.ListNodesResponse{Nodes: *n.nodes.Load()}
+	if n.etcd != nil {
+		list.Missing = []string{n.etcd.Error()}
+	}
+	return list, nil
+}
 
 func (n *fakeNode) Unheld(_ context.Context, _ messages.Identity, _ bool, _ string, unanswered []string) ([]*berthv1.Task, error) {
 	tasks := slices.Clone(n.unheld)
@@ -217,4 +223,9 @@ func TestAHeaderWithNoUserIsNotRoot(t *testing.T) {
 			t.Errorf("%q gave %+v", value, caller)
 		}
 	}
+}
+
+func TestANodeThatKnowsOfNoOtherDoesNotPassForTheFleet(t *testing.T) {
+	usage, err := newView(t, &fakeNode{name: "a", etcd: errors.New("etcd is down")}).Usage(t.Context(), ada, &berthv1.GetUsageRequest{})
+	expect(t, fmt.Sprint(usage.GetMissing(), err), "[etcd is down] <nil>")
 }

@@ -163,12 +163,14 @@ func TestEtcdMayBeStoppedAndRestarted(t *testing.T) {
 		return nil
 	})
 	wantRow(t, first.must("ps"), "ends", berthv1.TaskRunning)
+	wantContains(t, "the notice", first.berth("nodes").wantCode(0).stderr, "out of date", "etcd")
 	wantEqual(t, "the output of exec", first.must("exec", "ends", "echo", "inside"), "inside\n")
 	first.touch("ends.end")
 	wantEqual(t, "the exit code", first.must("wait", "ends"), "0\n")
 	// A daemon can start without etcd, and takes its tasks back.
 	second.restart()
 	wantEqual(t, "the log", second.must("logs", "stopped"), "stopped\n")
+	wantContains(t, "the notice", second.berth("usage").wantCode(0).stderr, "incomplete", "etcd")
 	second.must("kill", "stopped")
 
 	f.etcd.Resume()
