@@ -207,6 +207,9 @@ type Summary struct{ *berthv1.TaskSpec }
 
 // Summarize takes spec over.
 func Summarize(spec *berthv1.TaskSpec) Summary {
+	for _, member := range spec.GetGroup() {
+		member.Env = nil
+	}
 	if spec.Env = nil; proto.Size(spec) <= maxSummaryBytes {
 		return Summary{spec}
 	}

@@ -3,6 +3,7 @@ package registry
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -115,5 +116,13 @@ func TestOnlyTheSameDaemonTakesOverALease(t *testing.T) {
 	_, again := join(t, etcd, "node")
 	if resumed, err := again.Campaign(t.Context()); resumed != term || err != nil {
 		t.Errorf("the term is %v, %v; want %v", resumed, err, term)
+	}
+}
+
+func TestASummaryHasNoEnvironment(t *testing.T) {
+	env := map[string]string{"TOKEN": "secret"}
+	text, err := Summarize(&berthv1.TaskSpec{Env: env, Group: []*berthv1.TaskSpec{{Env: env}}}).MarshalJSON()
+	if check(t, err); strings.Contains(string(text), "secret") {
+		t.Errorf("the summary is %s", text)
 	}
 }
