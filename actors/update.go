@@ -48,7 +48,11 @@ func (n *Node) Update(ctx context.Context, caller messages.Identity, request *be
 		if err := n.checkTimeLimit(record, claim.Spec); err != nil {
 			return nil, err
 		}
-		if err := c.Allocator.CheckRetime(ctx, claim); err != nil {
+		err := c.Allocator.CheckRetime(ctx, claim)
+		if err == nil && n.fleet != nil {
+			err = n.fleet.CheckRetime(ctx, record.ID, request.GetTimeLimit().AsDuration())
+		}
+		if err != nil {
 			return nil, NotNow.wrap(err)
 		}
 		changes = append(changes, lifecycle.Retime{Limit: request.GetTimeLimit().AsDuration()})

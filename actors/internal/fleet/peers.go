@@ -36,6 +36,7 @@ func (m *Member) Handler() http.Handler {
 	mux := http.NewServeMux()
 	admitting.mount(mux, m)
 	growing.mount(mux, m)
+	checkingRetime.mount(mux, m)
 	explaining.mount(mux, m)
 	listingRoles.mount(mux, m)
 	pinning.mount(mux, m)

@@ -103,6 +103,22 @@ func (m *Member) Grow(ctx context.Context, task messages.TaskID, more *berthv1.T
 	}, refusal.or(err)
 }
 
+type retiming struct {
+	Task  messages.TaskID `json:"task"`
+	Limit time.Duration   `json:"limit"`
+}
+
+var checkingRetime = ofLeader("retime", func(ctx context.Context, l leader.Leader, r retiming) (verdict, error) {
+	return verdictOf(l.CheckRetime(ctx, r.Task, r.Limit))
+})
+
+// CheckRetime fails if a new time limit for one of the node's tasks would delay a task
+// that it backfilled ahead of. It passes if no leader answers, since a node still manages its own.
+func (m *Member) CheckRetime(ctx context.Context, task messages.TaskID, limit time.Duration) error {
+	refusal, _ := checkingRetime.askLeader(ctx, m, retiming{task, limit})
+	return refusal.or(nil)
+}
+
 var explaining = ofLeader("explain", func(ctx context.Context, l leader.Leader, tasks []messages.TaskID) (map[messages.TaskID]schedule.Wait, error) {
 	return l.Explain(ctx, tasks)
 })

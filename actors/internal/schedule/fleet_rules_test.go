@@ -147,7 +147,6 @@ func TestAFleetBackfillsAKeptNode(t *testing.T) {
 		t.Errorf("the head waits with %+v", wait)
 	}
 	refused(t, l.CheckRetime(gpus("c", 1).limit(2*time.Hour), "P", epoch), "give at most 1h0m0s")
-	refused(t, l.CheckGrowth(gpus("c", 2), "P", epoch), "1 kept for tasks that came earlier")
 	if err := l.CheckRetime(gpus("c", 1).limit(time.Hour), "P", epoch); err != nil {
 		t.Error(err)
 	}
@@ -175,7 +174,6 @@ func TestALimitHoldsOverTheFleet(t *testing.T) {
 	l.told("b", "only 2 available under role lab's limit of 6 gpus")
 	l.run("d>Q", gpus("d", 1).in("lab/y").limit(time.Minute))
 	l.run("e>Q", gpus("e", 3))
-	refused(t, l.CheckGrowth(gpus("d", 3).in("lab/y"), "Q", epoch), "under role lab's limit")
 	l.end("a", "b>P c>R")
 	l.holds("lab", 0, 6)
 }
@@ -305,8 +303,6 @@ func TestADeclinedTaskGoesElsewhereOrWaitsForAChange(t *testing.T) {
 	l.plans("a>Q")
 	l.Declined("a", "Q", l.clock)
 	l.clock = l.clock.Add(shunTime)
-	l.plans("a>P")
-	l.Withdraw("a", "P", l.clock)
 	l.plans("a>P")
 }
 

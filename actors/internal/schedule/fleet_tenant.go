@@ -86,20 +86,12 @@ func (f *Fleet) Accepted(task messages.TaskID, node string, now time.Time) {
 
 // Declined puts an offered task back in its old place.
 func (f *Fleet) Declined(task messages.TaskID, node string, now time.Time) {
-	if m := f.byName[node]; m != nil && m.offers[task] != nil {
-		o := m.offers[task]
-		m.declinedAt, o.shuns = now, append(o.shuns, shun{m, m.changes, now})
-		f.Withdraw(task, node, now)
-	}
-}
-
-// Withdraw is Declined for an offer that never reached the node.
-func (f *Fleet) Withdraw(task messages.TaskID, node string, now time.Time) {
 	f.now = now
 	m, o, t := f.answer(task, node)
 	if o == nil {
 		return
 	}
+	m.declinedAt, o.shuns = now, append(o.shuns, shun{m, m.changes, now})
 	if t != nil {
 		f.drop(m, t)
 	}

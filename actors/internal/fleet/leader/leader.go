@@ -60,6 +60,11 @@ type (
 		more  *berthv1.TaskSpec
 		reply kit.Reply[error]
 	}
+	checkRetime struct {
+		task  messages.TaskID
+		limit time.Duration
+		reply kit.Reply[error]
+	}
 	explain struct {
 		tasks []messages.TaskID
 		reply kit.Reply[map[messages.TaskID]schedule.Wait]
@@ -75,6 +80,11 @@ func (l Leader) Admit(ctx context.Context, entry *registry.Entry) (refusal, err 
 // Grow sets more aside on a task's node, or refuses to, until it is called with nil.
 func (l Leader) Grow(ctx context.Context, task messages.TaskID, more *berthv1.TaskSpec) (refusal, err error) {
 	return kit.Ask(ctx, l.ref, func(reply kit.Reply[error]) any { return grow{task, more, reply} })
+}
+
+// CheckRetime refuses a time limit that would delay a task which this one backfilled ahead of.
+func (l Leader) CheckRetime(ctx context.Context, task messages.TaskID, limit time.Duration) (refusal, err error) {
+	return kit.Ask(ctx, l.ref, func(reply kit.Reply[error]) any { return checkRetime{task, limit, reply} })
 }
 
 // Explain says what each of the tasks waits for, if it is queued.
@@ -137,6 +147,9 @@ func (b *behavior) Receive(self kit.Self, message any) {
 		b.plan(self)
 		m.reply.Send(b.grow(m.task, m.more), nil)
 		b.planSoon(self)
+	case checkRetime:
+		b.plan(self)
+		m.reply.Send(b.checkRetime(m.task, m.limit), nil)
 	case explain:
 		b.plan(self)
 		m.reply.Send(b.explain(m.tasks), nil)

@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/berth/berth/actors/internal/fleet/registry"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/messages"
@@ -99,4 +102,15 @@ func (b *behavior) grow(task messages.TaskID, more *berthv1.TaskSpec) error {
 	}
 	b.growths[task], b.changedNodes[request.Node] = growth{request, b.now.Add(growthLimit)}, true
 	return nil
+}
+
+func (b *behavior) checkRetime(task messages.TaskID, limit time.Duration) error {
+	entry := b.entries[task]
+	if entry == nil {
+		return nil
+	}
+	claim := entry.Request().Claim
+	claim.Spec = proto.CloneOf(claim.Spec)
+	claim.Spec.TimeLimit = durationpb.New(limit)
+	return b.scheduler.CheckRetime(claim, entry.Holder, b.now)
 }

@@ -39,6 +39,7 @@ func TestAFleet(t *testing.T) {
 	f.step(t, "KeepsWhatCannotMove", keepsWhatCannotMove)
 	f.step(t, "HoldsARoleToItsLimit", holdsARoleToItsLimit)
 	f.step(t, "PreemptsOnAnotherNode", preemptsOnAnotherNode)
+	f.step(t, "HoldsABackfilledTaskToItsTime", holdsABackfilledTaskToItsTime)
 	f.step(t, "SpreadsAnArrayAfterATask", spreadsAnArrayAfterATask)
 	f.step(t, "StopsAndRemovesAnArray", stopsAndRemovesAnArray)
 	f.step(t, "ManagesWhatIsQueued", managesWhatIsQueued)
@@ -154,6 +155,16 @@ func preemptsOnAnotherNode(t *testing.T, f *fleet) {
 	f.nodes[2].run(note("owner"), "--gpus=1", "--role=owner").wantCode(0)
 	f.nodes[1].wantRan(here.awaitEnd(borrower.GetId(), berthv1.TaskFinished, 0))
 	wantEqual(t, "what ran", here.readShared("turns"), "borrower\nowner\nborrower\n")
+}
+
+func holdsABackfilledTaskToItsTime(t *testing.T, f *fleet) {
+	here := f.nodes[0]
+	here.hold("ahead", "--node=gpu2", "--time-limit=2h")
+	here.awaitPlace(here.submit("true", "--gpus=4", "--node=gpu2"))
+	here.hold("filler", "--node=gpu2", "--time-limit=1h")
+
+	here.berth("update", "--time-limit=3h", "filler").wantRefusal(1, "would delay it")
+	here.must("update", "--time-limit=90m", "filler")
 }
 
 func spreadsAnArrayAfterATask(t *testing.T, f *fleet) {
