@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/berth/berth/actors/internal/fleet"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/actors/internal/supervisor"
@@ -29,18 +27,18 @@ func (n *Node) eventsInFleet(ctx context.Context, caller messages.Identity, emit
 
 	var (
 		emitting sync.Mutex
-		relaying errgroup.Group
+		relaying sync.WaitGroup
 	)
 	inTurn := func(event *berthv1.WatchEventsResponse) error {
 		emitting.Lock()
 		defer emitting.Unlock()
 		return emit(event)
 	}
-	relay := func() error {
+	relay := func() {
 		for {
 			select {
 			case <-ctx.Done():
-				return nil
+				return
 			case event := <-pending:
 				task := n.presentEntry(event.Entry, event.Entry.Spec.TaskSpec, caller, schedule.Wait{})
 				if err := inTurn(&berthv1.WatchEventsResponse{Time: stamp(time.Now()), Type: event.Type, Task: task}); err != nil {
@@ -55,7 +53,7 @@ func (n *Node) eventsInFleet(ctx context.Context, caller messages.Identity, emit
 		}
 		return inTurn(event)
 	}))
-	_ = relaying.Wait()
+	relaying.Wait()
 	return context.Cause(ctx)
 }
 

@@ -100,6 +100,7 @@ func (n *Node) withFleet(ctx context.Context, waits map[messages.AttemptID]sched
 			if members := n.fleet.Tasks(func(entry *registry.Entry) bool { return entry.Array == id && entry.Stage == registry.Queued }); len(members) > 0 {
 				queued[task.Record.AttemptID()] = slices.MinFunc(members, func(a, b *registry.Entry) int { return cmp.Compare(a.Index, b.Index) })
 			}
+		default:
 		}
 	}
 	explained := n.fleet.Explain(ctx, slices.Collect(maps.Values(queued))...)

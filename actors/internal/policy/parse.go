@@ -32,8 +32,7 @@ type draft struct {
 	settings map[string]map[string]typed.Node
 }
 
-// parse reads the text of a roles file. The name is for errors.
-// Parse reads the text of a roles file.
+// Parse reads the text of a roles file. The name is for errors.
 func Parse(name, text string) (map[string]Role, error) {
 	entries, err := roleEntries(name, text)
 	if err != nil {

@@ -61,6 +61,7 @@ func (c *Client) AwaitPlainExit(ctx context.Context, id string) (found Container
 		case events.ActionDie:
 			found.FinishedAt = time.Unix(0, event.TimeNano)
 			stop()
+		default:
 		}
 	})
 	found.ID, found.ExitCode = id, history.ExitCode

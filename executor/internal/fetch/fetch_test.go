@@ -317,8 +317,8 @@ func TestOnlyTheServerSeesAPasswordOrAQuery(t *testing.T) {
 
 func TestHTTPSIsNeverLeftForHTTP(t *testing.T) {
 	s, plain, secure := newSite(t), serveFiles(t, httptest.NewServer), serveFiles(t, httptest.NewTLSServer)
-	defer func(usual http.RoundTripper) { http.DefaultTransport = usual }(http.DefaultTransport) //nolint:reassign // to trust the test's certificate
-	http.DefaultTransport = secure.Client().Transport                                            //nolint:reassign // likewise
+	defer func(usual http.RoundTripper) { http.DefaultTransport = usual }(http.DefaultTransport)
+	http.DefaultTransport = secure.Client().Transport // It trusts the test's certificate.
 	must(t, s.fetch(private(secure, "/hops/1", "")))
 	wantError(t, s.fetch(private(secure, "/away", "to="+plain.URL+"/whoami")), "redirected from https")
 	s.want("1=from:")

@@ -22,7 +22,7 @@ type body struct {
 	executable bool
 }
 
-func (s Source) open(ctx context.Context) (body, error) {
+func (s *Source) open(ctx context.Context) (body, error) {
 	if s.URL != "" {
 		return get(ctx, s.URL)
 	}

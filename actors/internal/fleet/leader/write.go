@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/actors/internal/fleet/registry"
@@ -99,12 +100,12 @@ func (b *behavior) edit(entry *registry.Entry) (edit registry.Edit, due bool) {
 }
 
 func refusal(entry *registry.Entry, err error) string {
-	text := err.Error()
+	causes := []string{err.Error()}
 	nodes := slices.Sorted(maps.Keys(entry.Declined))
 	for _, node := range nodes[:min(len(nodes), namedDeclines)] {
-		text += fmt.Sprintf("; node %s: %s", node, entry.Declined[node])
+		causes = append(causes, fmt.Sprintf("node %s: %s", node, entry.Declined[node]))
 	}
-	return text
+	return strings.Join(causes, "; ")
 }
 
 func (b *behavior) isStranded(entry *registry.Entry) bool {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -73,7 +74,7 @@ func servesARemoteUser(t *testing.T, f *fleet) {
 	door, there := f.nodes[0], f.nodes[1]
 	remote := func(args ...string) result {
 		cmd := f.lan.command(door.program, args...)
-		cmd.Env = append(door.command().Env, "BERTH_HOST=https://"+door.address, "BERTH_CERT_DIR="+f.userCerts())
+		cmd.Env = slices.Concat(door.command().Env, []string{"BERTH_HOST=https://" + door.address, "BERTH_CERT_DIR=" + f.userCerts()})
 		return startProcess(t, cmd).wait()
 	}
 	remote("run", "--network=none", "--gpus=1", "--name=remote", "--node", there.name, image, "id", "-u").wantStdout("1")

@@ -162,7 +162,7 @@ type processIO struct {
 
 func (n *node) stream(call string) *processIO {
 	n.t.Helper()
-	response := n.request(http.MethodPost, call, "Accept: application/recordio", "Message-Accept: application/json")
+	response := n.request(http.MethodPost, call, "Accept: application/recordio", "Message-Accept: application/json") //nolint:bodyclose // newProcessIO does.
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(response.Body)
 		n.t.Fatalf("%s: got %s: %s", call, response.Status, text)

@@ -55,7 +55,7 @@ func measureBurst(ctx context.Context, r *rig) ([]result, error) {
 		_, err = atOnce(count, func(i int) error { return containers[i].remove(ctx) })
 		return rate, errors.Join(err, pause(ctx, rest))
 	}
-	samples, err := r.interleave(ctx, 2, berth, floor)
+	samples, err := r.interleave(ctx, 4, berth, floor)
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func measureRestart(ctx context.Context, r *rig) ([]result, error) {
 		took, err := timeCommand(r.dockerCommand(n.dir, "run", "--rm", image, "true"))
 		return took, errors.Join(err, pause(ctx, rest))
 	}
-	samples, err := r.interleave(ctx, 4, berth, docker)
+	samples, err := r.interleave(ctx, 10, berth, docker)
 	if err != nil {
 		return nil, err
 	}
