@@ -184,7 +184,7 @@ func (r *rig) nomadHandOffs(ctx context.Context) (trial, error) {
 
 // floorHandOffs has each container wait for the engine's report of the last
 // one's exit, and then be created and started. The eager side waits only for the
-// last instruction, which is unsafe, and shows the best that the engine allows.
+// last instruction, which is unsafe, and shows what a hand-off costs with no wait at all.
 func (n *node) floorHandOffs(ctx context.Context, p *profile, side string) (trial, error) {
 	l, err := n.rig.newRelay(ctx)
 	if err != nil {
