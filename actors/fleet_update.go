@@ -18,7 +18,9 @@ func (n *Node) retimeUnheld(ctx context.Context, caller messages.Identity, recor
 	if err := n.checkTimeLimit(record, spec); err != nil {
 		return nil, err
 	}
-	switch err := n.fleet.Retime(ctx, record.ID, request.GetTimeLimit().AsDuration()); {
+	switch refusal, err := n.fleet.Retime(ctx, record.ID, request.GetTimeLimit().AsDuration()); {
+	case refusal != nil:
+		return nil, NotNow.wrap(refusal)
 	case errors.Is(err, fleet.ErrTaken):
 		return nil, Restarting.wrap(err)
 	case err != nil:

@@ -26,6 +26,8 @@ const gpusPerHost = 2
 type shakyHost struct {
 	Host
 	name string
+	// pullsForEver keeps each task on offer.
+	pullsForEver bool
 
 	mu         sync.Mutex
 	random     *rand.Rand
@@ -53,7 +55,11 @@ func (h *shakyHost) Report(context.Context) (report schedule.Report, _ error) {
 
 func (h *shakyHost) Images(context.Context) ([]string, error) { return nil, nil }
 
-func (h *shakyHost) Prepare(context.Context, store.Record, string, func(string)) (messages.Image, error) {
+func (h *shakyHost) Prepare(ctx context.Context, _ store.Record, _ string, _ func(string)) (messages.Image, error) {
+	if h.pullsForEver {
+		<-ctx.Done()
+		return messages.Image{}, ctx.Err()
+	}
 	return messages.Image{ID: "image"}, nil
 }
 

@@ -139,6 +139,45 @@ func TestWhatWaitsForARetiredNodeFails(t *testing.T) {
 	}
 }
 
+func TestATaskThatBackfilledIsHeldToItsTimeWhileItsImageIsPulled(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	host := newShakyHost("gpu1", nil)
+	host.pullsForEver = true
+	m := startMember(t, etcdtest.Start(t), host)
+	defer m.Close()
+	if err := m.Ready(ctx); err != nil {
+		t.Fatal(err)
+	}
+	for _, task := range []struct {
+		id    messages.TaskID
+		gpus  float64
+		limit time.Duration
+		stage registry.Stage
+	}{{"ahead", 1, 2 * time.Hour, registry.Bound}, {"head", gpusPerHost, time.Hour, registry.Queued}, {"filler", 1, time.Hour, registry.Bound}} {
+		err := m.Submit(ctx, store.Record{
+			ID: task.id, Role: "*", Spec: store.Spec{TaskSpec: &berthv1.TaskSpec{Gpus: &berthv1.GpuRequest{Count: task.gpus}}}, Placement: &store.Placement{},
+			Facts: lifecycle.Facts{TimeLimit: task.limit, Attempt: lifecycle.Attempt{Due: time.Now()}},
+		})
+		if err == nil {
+			_, err = m.Await(ctx, task.id, func(entry *registry.Entry) bool { return entry.Stage == task.stage })
+		}
+		if err != nil {
+			t.Fatalf("task %s: %v", task.id, err)
+		}
+	}
+
+	if refusal, err := m.Retime(ctx, "filler", 3*time.Hour); refusal == nil || !strings.Contains(refusal.Error(), "would delay it") {
+		t.Errorf("a limit that delays the head got the refusal %v and the error %v", refusal, err)
+	}
+	for id, limit := range map[messages.TaskID]time.Duration{"filler": 90 * time.Minute, "head": 3 * time.Hour} {
+		if refusal, err := m.Retime(ctx, id, limit); refusal != nil || err != nil {
+			t.Errorf("task %s got the refusal %v and the error %v", id, refusal, err)
+		}
+	}
+}
+
 func TestANodeThatCannotJoinSaysWhy(t *testing.T) {
 	t.Parallel()
 	etcd := etcdtest.Start(t)

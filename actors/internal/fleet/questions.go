@@ -112,8 +112,8 @@ var checkingRetime = ofLeader("retime", func(ctx context.Context, l leader.Leade
 	return verdictOf(l.CheckRetime(ctx, r.Task, r.Limit))
 })
 
-// CheckRetime fails if a new time limit for one of the node's tasks would delay a task
-// that it backfilled ahead of. It passes if no leader answers, since a node still manages its own.
+// CheckRetime fails if a task's new time limit would delay one that it backfilled ahead of.
+// It passes if no leader answers, since a node still manages its own.
 func (m *Member) CheckRetime(ctx context.Context, task messages.TaskID, limit time.Duration) error {
 	refusal, _ := checkingRetime.askLeader(ctx, m, retiming{task, limit})
 	return refusal.or(nil)

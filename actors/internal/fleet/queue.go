@@ -113,9 +113,13 @@ func (m *Member) Stop(ctx context.Context, id messages.TaskID, stop lifecycle.St
 	})
 }
 
-// Retime changes the time limit of a task that no node has accepted.
-func (m *Member) Retime(ctx context.Context, id messages.TaskID, limit time.Duration) error {
-	return m.amend(ctx, id, func(entry *registry.Entry) (registry.Edit, error) {
+// Retime changes the time limit of a task that no node has accepted. One that is on offer
+// may have backfilled, and stays so for as long as its node pulls the image.
+func (m *Member) Retime(ctx context.Context, id messages.TaskID, limit time.Duration) (refusal, err error) {
+	if refusal := m.CheckRetime(ctx, id, limit); refusal != nil {
+		return refusal, nil
+	}
+	return nil, m.amend(ctx, id, func(entry *registry.Entry) (registry.Edit, error) {
 		if entry.Holder != "" || entry.Stage == registry.Ended {
 			return registry.Edit{}, ErrTaken
 		}

@@ -112,5 +112,5 @@ func (b *behavior) checkRetime(task messages.TaskID, limit time.Duration) error 
 	claim := entry.Request().Claim
 	claim.Spec = proto.CloneOf(claim.Spec)
 	claim.Spec.TimeLimit = durationpb.New(limit)
-	return b.scheduler.CheckRetime(claim, entry.Holder, b.now)
+	return b.scheduler.CheckRetime(claim, entry.Node(), b.now)
 }
