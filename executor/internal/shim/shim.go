@@ -233,6 +233,9 @@ func (s *shim) finish(exit messages.Exit) {
 	status := s.server.Status()
 	status.Progress.Waiting, status.Progress.Health = "", ""
 	exit.Progress = status.Progress
+	if started := status.Progress.StartedAt; exit.At.Before(started) {
+		exit.At = started // The engine dates a start once it is complete, by when a short task has ended.
+	}
 	status.Exit = &exit
 	err := s.dir.WriteStatus(status)
 	s.server.Update(func(present *rundir.Status) { *present = status })
