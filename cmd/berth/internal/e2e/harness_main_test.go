@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,6 +50,10 @@ func TestMain(m *testing.M) {
 	if testing.Short() {
 		fmt.Println("the end-to-end tests need root and Docker, so -short leaves them out")
 		return
+	}
+	if signal.Ignored(syscall.SIGHUP) {
+		// Under nohup, the clients that the tests hang up on would inherit that.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
 	os.Exit(runAll(m))
 }

@@ -31,9 +31,10 @@ func initBytes(t *testing.T, name string) (packages map[string]int, total int) {
 }
 
 // Every running task pays for the executor's share, and every command for the whole.
+// That share includes 400 KiB of etcd's messages, whose packages Go's order puts first.
 func TestStartingTheProgramAllocatesLittle(t *testing.T) {
 	t.Parallel()
-	for name, budget := range map[string]int{executor.Name: 2600 << 10, "berth": 4000 << 10} {
+	for name, budget := range map[string]int{executor.Name: 3500 << 10, "berth": 4500 << 10} {
 		packages, total := initBytes(t, name)
 		t.Logf("%s allocates %d KiB in %d packages", name, total>>10, len(packages))
 		if total > budget {
