@@ -62,8 +62,9 @@ type Fleet struct {
 	byName  map[string]*member
 	// ready take offers, and roomy are those of them with part of a GPU idle.
 	ready, roomy nodeSet
-	untouched    nodeSet
-	scopes       map[scopeKey]*scope
+	// untouched have none of their GPUs held.
+	untouched nodeSet
+	scopes    map[scopeKey]*scope
 	// held counts the nodes that have each attempt.
 	held map[messages.AttemptID]int
 	// unanswered has the members' offers, which outlast a silence.

@@ -17,8 +17,6 @@ type member struct {
 	idleGPUs    int
 	slack       int64
 	total, used amounts
-	// untouched is set if none of its GPUs is held.
-	untouched bool
 	// heads are those that it is kept for.
 	heads []*head
 
@@ -178,14 +176,14 @@ func (f *Fleet) summarize(m *member) {
 			}
 		}
 	}
-	m.idleGPUs, m.slack, m.untouched, usable[roletree.GPUs] = 0, 0, true, 0
-	roomy := false
+	m.idleGPUs, m.slack, usable[roletree.GPUs] = 0, 0, 0
+	untouched, roomy := true, false
 	for place := range m.slots {
 		at := &m.slots[place]
 		if at.firm() != nil || serving && at.outOfUse == "" {
 			usable[roletree.GPUs] += unit
 		}
-		m.untouched, roomy = m.untouched && at.load == 0, roomy || at.outOfUse == "" && at.load < unit
+		untouched, roomy = untouched && at.load == 0, roomy || at.outOfUse == "" && at.load < unit
 		switch {
 		case at.outOfUse != "" || at.cooling:
 		case at.load == 0:
@@ -200,7 +198,7 @@ func (f *Fleet) summarize(m *member) {
 	f.usable, m.usable = f.usable.Plus(usable).Minus(m.usable), usable
 	ready := serving && m.declinedAt.IsZero()
 	f.ready, f.roomy = f.ready.with(m.index, ready), f.roomy.with(m.index, ready && roomy)
-	f.untouched = f.untouched.with(m.index, m.untouched)
+	f.untouched = f.untouched.with(m.index, untouched)
 }
 
 func (m *member) free() amounts { return m.total.Minus(m.used) }

@@ -26,7 +26,7 @@ func one(condition bool) int64 {
 
 // score packs tasks with GPUs, so that whole nodes stay free, and spreads those
 // without, so that they strand no node's GPUs. It leaves the last part for the image.
-func (m *member) score(e *entry, at *match) score {
+func (f *Fleet) score(e *entry, m *member) score {
 	switch {
 	case e.amounts.IsZero():
 		return score{int64(len(m.tenants))}
@@ -35,9 +35,9 @@ func (m *member) score(e *entry, at *match) score {
 		load[roletree.GPUs] = 0
 		return score{one(len(m.slots) > 0), thousandths(load.Dominant(m.total)), int64(len(m.tenants))}
 	case e.scope.all:
-		return score{-int64(at.count)}
+		return score{-int64(e.scope.matches[m.index].count)}
 	}
-	return score{one(e.share == 0 || m.slack < e.share), one(m.untouched), int64(m.idleGPUs)}
+	return score{one(e.share == 0 || m.slack < e.share), one(f.untouched.has(m.index)), int64(m.idleGPUs)}
 }
 
 // hasGPUs is a quick test, which passes every node that has a need's GPUs free.
@@ -64,10 +64,11 @@ func (f *Fleet) bestOpening(e *entry, among nodeSet) (best placement) {
 	for i := range e.scope.nodes.and(among) {
 		m := f.members[i]
 		// The sets spare it a look at each member, which is most of the cost.
-		if !candidates.has(i) || packs && best.on != nil && !best.on.untouched && f.untouched.has(i) || !m.hasGPUs(&e.need) {
+		outpacked := packs && best.on != nil && f.untouched.has(i) && !f.untouched.has(best.on.index)
+		if !candidates.has(i) || outpacked || !m.hasGPUs(&e.need) {
 			continue
 		}
-		s := m.score(e, e.scope.matches[i])
+		s := f.score(e, m)
 		if best.on != nil && !s.before(least) {
 			continue
 		}
