@@ -10,9 +10,9 @@ import (
 )
 
 // initBytes returns what each package allocates before the program, started under name, does anything.
-func initBytes(t *testing.T, name string) (packages map[string]int, total int) {
+func initBytes(t *testing.T, program, name string) (packages map[string]int, total int) {
 	t.Helper()
-	cmd := &exec.Cmd{Path: berthProgram(t), Args: []string{name}, Env: []string{"GODEBUG=inittrace=1", "GORACE=atexit_sleep_ms=0"}}
+	cmd := &exec.Cmd{Path: program, Args: []string{name}, Env: []string{"GODEBUG=inittrace=1", "GOMAXPROCS=1"}}
 	packages = map[string]int{}
 	for line := range strings.Lines(startProcess(t, cmd).wait().stderr) {
 		var (
@@ -34,8 +34,11 @@ func initBytes(t *testing.T, name string) (packages map[string]int, total int) {
 // That share includes 400 KiB of etcd's messages, whose packages Go's order puts first.
 func TestStartingTheProgramAllocatesLittle(t *testing.T) {
 	t.Parallel()
-	for name, budget := range map[string]int{executor.Name: 3500 << 10, "berth": 4500 << 10} {
-		packages, total := initBytes(t, name)
+	// Under the race detector sync.Pool drops items at random, which moves the total by up to 800 KiB.
+	program, err := build("raceless", "-race=false")
+	check(t, err)
+	for name, budget := range map[string]int{executor.Name: 2400 << 10, "berth": 3200 << 10} {
+		packages, total := initBytes(t, program, name)
 		t.Logf("%s allocates %d KiB in %d packages", name, total>>10, len(packages))
 		if total > budget {
 			t.Errorf("that is more than %d KiB; GODEBUG=inittrace=1 shows which import to drop, or which variable to make lazy", budget>>10)
