@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -128,37 +126,22 @@ type jaegerServer struct {
 	otlpHTTP, otlpGRPC, query string
 }
 
-const jaegerConfig = `
-service:
-  extensions: [jaeger_storage, jaeger_query]
-  pipelines:
-    traces: {receivers: [otlp], exporters: [jaeger_storage_exporter]}
-  telemetry:
-    metrics: {level: none}
-receivers:
-  otlp:
-    protocols: {http: {endpoint: %q}, grpc: {endpoint: %q}}
-exporters:
-  jaeger_storage_exporter: {trace_storage: memory}
-extensions:
-  jaeger_storage:
-    backends: {memory: {memory: {max_traces: 1000}}}
-  jaeger_query:
-    storage: {traces: memory}
-    http: {endpoint: %q}
-    grpc: {endpoint: %q}
-`
-
 func startJaeger(t *testing.T) *jaegerServer {
 	t.Helper()
-	addresses := freeAddresses(t, 4)
+	addresses := freeAddresses(t, 7)
 	j := &jaegerServer{otlpHTTP: addresses[0], otlpGRPC: addresses[1], query: addresses[2]}
-	config := filepath.Join(t.TempDir(), "jaeger.yaml")
-	check(t, os.WriteFile(config, fmt.Appendf(nil, jaegerConfig, j.otlpHTTP, j.otlpGRPC, j.query, addresses[3]), 0o600))
 
-	cmd := exec.Command(cached(t, "jaeger"), "--config", config)
+	cmd := exec.Command(cached(t, "jaeger-all-in-one"),
+		"--collector.otlp.http.host-port="+j.otlpHTTP,
+		"--collector.otlp.grpc.host-port="+j.otlpGRPC,
+		"--query.http-server.host-port="+j.query,
+	)
+	// These cannot be turned off, and would take fixed ports on every interface.
+	for i, unused := range []string{"admin.http", "collector.http-server", "collector.grpc-server", "query.grpc-server"} {
+		cmd.Args = append(cmd.Args, "--"+unused+".host-port="+addresses[3+i])
+	}
 	cmd.Env = []string{"OTEL_TRACES_SAMPLER=always_off"} // or it traces its own queries, to port 4317
-	startProcess(t, cmd).awaitStderr("Everything is ready")
+	startProcess(t, cmd).awaitStderr(`"status":"ready"`)
 	return j
 }
 
