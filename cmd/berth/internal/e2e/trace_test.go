@@ -128,7 +128,7 @@ type jaegerServer struct {
 
 func startJaeger(t *testing.T) *jaegerServer {
 	t.Helper()
-	addresses := freeAddresses(t, 7)
+	addresses := freeAddresses(t, 3)
 	j := &jaegerServer{otlpHTTP: addresses[0], otlpGRPC: addresses[1], query: addresses[2]}
 
 	cmd := exec.Command(cached(t, "jaeger-all-in-one"),
@@ -137,8 +137,8 @@ func startJaeger(t *testing.T) *jaegerServer {
 		"--query.http-server.host-port="+j.query,
 	)
 	// These cannot be turned off, and would take fixed ports on every interface.
-	for i, unused := range []string{"admin.http", "collector.http-server", "collector.grpc-server", "query.grpc-server"} {
-		cmd.Args = append(cmd.Args, "--"+unused+".host-port="+addresses[3+i])
+	for _, unused := range []string{"admin.http", "collector.http-server", "collector.grpc-server", "query.grpc-server"} {
+		cmd.Args = append(cmd.Args, "--"+unused+".host-port=127.0.0.1:0")
 	}
 	cmd.Env = []string{"OTEL_TRACES_SAMPLER=always_off"} // or it traces its own queries, to port 4317
 	startProcess(t, cmd).awaitStderr(`"status":"ready"`)
