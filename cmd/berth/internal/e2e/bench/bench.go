@@ -29,21 +29,6 @@ type bench struct {
 	tiny        bool
 }
 
-// A node has one simulated GPU.
-type node struct {
-	*rig.Node
-	bench *bench
-}
-
-func (b *bench) startNode(ctx context.Context, flags ...string) node {
-	return node{b.StartNode(ctx, nil, append(flags, "--simulate-gpus", "1")...), b}
-}
-
-// launch returns the task's id.
-func (n node) launch(ctx context.Context, spec *berthv1.TaskSpec) string {
-	return rig.Must(n.API.Launch(ctx, spec)).GetId()
-}
-
 // shellTask runs a script, on as many GPUs as given.
 func shellTask(gpus float64, script string, mounts ...*berthv1.Mount) *berthv1.TaskSpec {
 	return &berthv1.TaskSpec{Image: image, Command: []string{"sh", "-c", script}, Gpus: &berthv1.GpuRequest{Count: gpus}, Mounts: mounts}

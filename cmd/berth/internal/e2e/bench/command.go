@@ -26,7 +26,7 @@ func measureCommand(ctx context.Context, b *bench) []result {
 		return took
 	}
 	samples := b.interleave(ctx, 20,
-		func() float64 { return timed(sideBerth, n.Command(ctx, "run", "--rm", "--gpus", "1", image, "true")) },
+		func() float64 { return timed(sideBerth, n.berth(ctx, "run", "--rm", "--gpus", "1", image, "true")) },
 		func() float64 { return timed(sideDocker, n.dockerRun()) })
 	return []result{{what: "`berth run --rm --gpus 1 … true`", unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 1, profile: p}}
 }
@@ -36,7 +36,7 @@ func measureDocker(ctx context.Context, b *bench) []result {
 	n := b.startNode(ctx)
 	through := func() float64 {
 		defer n.RemoveTasks(ctx)
-		return timeCommand(n.Docker(ctx, "run", "--rm", image, "true"))
+		return timeCommand(n.docker(ctx, "run", "--rm", image, "true"))
 	}
 	samples := b.interleave(ctx, 20, through, func() float64 { return timeCommand(n.dockerRun()) })
 	return []result{{what: "`docker run --rm … true` through berth", unit: "ms", berth: samples[0], peerName: "on the engine", peer: samples[1], atMost: 1.10}}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -48,8 +50,13 @@ func (n node) newFloor(ctx context.Context, spec *berthv1.TaskSpec, launched fun
 		}
 	}
 	for i, mount := range f.host.Mounts {
-		if mount.Source == task.GetSandbox() {
+		if strings.HasPrefix(mount.Source, filepath.Dir(task.GetSandbox())) { // These go with the task.
 			f.host.Mounts[i].Source = n.bench.Folder()
+		}
+		for _, wanted := range spec.GetMounts() {
+			if mount.Target == wanted.GetTarget() {
+				f.host.Mounts[i].Source = wanted.GetSource()
+			}
 		}
 	}
 	rig.Check(n.API.Remove(ctx, id, false))

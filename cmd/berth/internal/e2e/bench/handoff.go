@@ -41,7 +41,7 @@ func (b *bench) newRelay(ctx context.Context) *relay {
 	dir := b.Folder()
 	open := func(name string) *os.File {
 		path := filepath.Join(dir, name)
-		rig.Check(syscall.Mkfifo(path, 0o600))
+		rig.Check(syscall.Mkfifo(path, 0o600), os.Chown(path, int(user), int(user)))
 		pipe := rig.Must(os.OpenFile(path, os.O_RDWR, 0))
 		b.CloseLater(pipe)
 		return pipe

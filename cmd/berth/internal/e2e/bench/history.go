@@ -12,7 +12,7 @@ func measureHistory(ctx context.Context, b *bench) []result {
 	long, short := b.nodeWithHistory(ctx, many), b.nodeWithHistory(ctx, few)
 	// With their rests, the trials last through several of the daemon's collections of ended tasks.
 	timed := func(n node, args ...string) trial {
-		return func() float64 { return timeCommand(n.Command(ctx, args...)) }
+		return func() float64 { return timeCommand(n.berth(ctx, args...)) }
 	}
 	submit := []string{"run", "-d", "--gpus", "1", image, "true"}
 	samples := b.interleave(ctx, 30, timed(long, "ps"), timed(short, "ps"), timed(long, submit...), timed(short, submit...))

@@ -35,7 +35,7 @@ func (n node) launches(ctx context.Context, spec *berthv1.TaskSpec, p *profile) 
 		var heard time.Time
 		began := time.Now()
 		id := n.launch(ctx, spec)
-		rig.Check(n.API.Logs(ctx, id, client.LogOptions{Follow: true}, func(piece *berthv1.ReadLogsResponse) error {
+		rig.Check(n.api.Logs(ctx, id, client.LogOptions{Follow: true}, func(piece *berthv1.ReadLogsResponse) error {
 			if heard.IsZero() && piece.GetStream() == berthv1.StreamStdout {
 				heard = time.Now()
 			}

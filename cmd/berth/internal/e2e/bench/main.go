@@ -58,6 +58,7 @@ func main() {
 		os.Exit(2)
 	}
 	err := rig.Run(flag.Arg(0), func(ctx context.Context, r *rig.Rig) {
+		install(r)
 		b.Rig, b.engine = r, r.StartEngine()
 		rig.Must(b.engine.Docker("tag", enginetest.Image, image))
 		b.measure(ctx, chosen)

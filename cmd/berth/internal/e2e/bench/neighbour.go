@@ -4,28 +4,20 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/berth/berth/cmd/berth/internal/e2e/rig"
 	"github.com/berth/berth/messages/berthv1"
 )
 
-const (
-	// neighbour is a plain user's uid, and the socket's group.
-	neighbour = 61102
-	// betweenLaunches spreads them over the array's first starts, and the time when its tasks also end.
-	betweenLaunches = time.Second
-)
+// betweenLaunches spreads them over the array's first starts, and the time when its tasks also end.
+const betweenLaunches = time.Second
 
 // measureNeighbour times one user's whole command, again and again, for as long as another's array lasts.
 func measureNeighbour(ctx context.Context, b *bench) []result {
-	n, program := b.startNode(ctx, fmt.Sprint("--socket-group=", neighbour)), b.OpenProgram()
-	launch := func() float64 {
-		cmd := n.Command(ctx, "run", "--rm", image, "true")
-		cmd.Path, cmd.SysProcAttr = program, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: neighbour, Gid: neighbour}}
-		return timeCommand(cmd)
-	}
+	n := b.startNode(ctx)
+	other := n.as(neighbour)
+	launch := func() float64 { return timeCommand(other.berth(ctx, "run", "--rm", image, "true")) }
 	launch() // A user's first task also has the image scanned.
 
 	count := b.size(100, 2)

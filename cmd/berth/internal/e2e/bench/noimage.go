@@ -18,7 +18,7 @@ func measureNoImage(ctx context.Context, b *bench) []result {
 	launch, handOff := newProfile("Launch with no image"), newProfile("Hand-off with no image")
 	command := func() float64 {
 		defer n.RemoveTasks(ctx)
-		return timeFirstLine(n.Command(ctx, "run", "--no-image", "--gpus", "1", "sh", "-c", "echo first"))
+		return timeFirstLine(n.berth(ctx, "run", "--no-image", "--gpus", "1", "sh", "-c", "echo first"))
 	}
 	launches := b.interleave(ctx, 20, n.launches(ctx, nodeTask("echo first"), launch), command, cluster.launches())
 

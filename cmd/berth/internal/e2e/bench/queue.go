@@ -35,9 +35,9 @@ func (b *bench) nodeWithQueue(ctx context.Context, queued int) node {
 
 // timeFirstScreen first changes the queue, so that the daemon has no answer ready.
 func (n node) timeFirstScreen(ctx context.Context) float64 {
-	rig.Check(n.API.Remove(ctx, n.launch(ctx, shellTask(1, "true")), true))
+	rig.Check(n.API.Remove(ctx, n.as(admin).launch(ctx, shellTask(1, "true")), true))
 	rig.Check(rig.Pause(ctx, rest))
-	cmd := n.Command(ctx, "ps")
+	cmd := n.berth(ctx, "ps")
 	output, began := bufio.NewReader(rig.Must(cmd.StdoutPipe())), time.Now()
 	rig.Check(cmd.Start())
 	for range screenLines {

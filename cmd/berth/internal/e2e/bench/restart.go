@@ -20,14 +20,14 @@ func measureRestart(ctx context.Context, b *bench) []result {
 	n.multiply(ctx, model, queued-1)
 	n.expect(ctx, running, queued)
 
-	p := newProfile("Restart")
+	p, unlimited := newProfile("Restart"), n.as(admin) // A user can't queue so many.
 	berth := func() float64 {
 		began := time.Now()
 		n.Daemon.Stop()
 		stopped := time.Now()
 		n.Start(ctx)
 		answered := time.Now()
-		id := n.launch(ctx, waiting)
+		id := unlimited.launch(ctx, waiting)
 		took := time.Since(began)
 		p.add(sideBerth, began, []moment{{"Stop the old daemon", stopped}, {"Start the new one, until it answers", answered}, {"Accept a task", began.Add(took)}})
 		rig.Check(n.API.Remove(ctx, id, true))

@@ -111,7 +111,7 @@ func run(u user, cmd *exec.Cmd) {
 	}
 	fmt.Println(strings.Join(line, " "))
 
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: u.uid, Gid: u.uid, Groups: []uint32{usersGID}}}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: u.uid.Credential()}
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	if err := cmd.Run(); err != nil {
 		rig.Check(fmt.Errorf("%s %s: %w", program, args[0], err))

@@ -23,7 +23,7 @@ type demo struct {
 func setUp(ctx context.Context, r *rig.Rig) *demo {
 	r.Berth = r.OpenProgram()
 	d := &demo{image: findEngine(ctx, r)}
-	flags := []string{"--socket-group", fmt.Sprint(usersGID)}
+	flags := []string{"--socket-group", fmt.Sprint(rig.UsersGID)}
 	if _, err := os.Stat("/proc/driver/nvidia/version"); err == nil {
 		fmt.Println("Using this machine's GPUs.")
 	} else {

@@ -10,13 +10,10 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/e2e/rig"
 )
 
-// usersGID is the group that the daemon lets in. Like the users' ids, it is in a range that systemd leaves unused.
-const usersGID = 61000
-
 // A user has a uid and a name, but no account on this machine.
 type user struct {
 	name string
-	uid  uint32
+	uid  rig.User
 }
 
 var (

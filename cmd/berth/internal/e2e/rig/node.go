@@ -18,11 +18,10 @@ import (
 type Node struct {
 	API *client.Client
 	// Daemon is the latest one.
-	Daemon       *Server
-	Dir, WorkDir string
+	Daemon               *Server
+	Dir, WorkDir, Socket string
 
 	rig     *Rig
-	socket  string
 	flags   []string
 	prepare func(*exec.Cmd)
 }
@@ -31,8 +30,8 @@ type Node struct {
 // prepare, if set, may change the daemon's command.
 func (r *Rig) StartNode(ctx context.Context, prepare func(*exec.Cmd), flags ...string) *Node {
 	dir := r.Folder()
-	n := &Node{Dir: dir, WorkDir: filepath.Join(dir, "work"), rig: r, socket: filepath.Join(dir, "berth.sock"), flags: flags, prepare: prepare}
-	n.API = Must(client.New(client.Config{Host: "unix://" + n.socket}))
+	n := &Node{Dir: dir, WorkDir: filepath.Join(dir, "work"), rig: r, Socket: filepath.Join(dir, "berth.sock"), flags: flags, prepare: prepare}
+	n.API = Must(client.New(client.Config{Host: "unix://" + n.Socket}))
 	n.Start(ctx)
 	r.Later(func(ctx context.Context) error {
 		defer func() { n.Daemon.Stop() }()
@@ -51,7 +50,7 @@ func (r *Rig) StartNode(ctx context.Context, prepare func(*exec.Cmd), flags ...s
 // Start runs the daemon, and returns within a few milliseconds of its first answer.
 func (n *Node) Start(ctx context.Context) {
 	cmd := n.Command(context.WithoutCancel(ctx), append([]string{
-		"daemon", "--socket", n.socket, "--work-dir", n.WorkDir, "--cgroups-root", filepath.Base(n.Dir), "--docker-host", n.rig.DockerHost,
+		"daemon", "--socket", n.Socket, "--work-dir", n.WorkDir, "--cgroups-root", filepath.Base(n.Dir), "--docker-host", n.rig.DockerHost,
 	}, n.flags...)...)
 	if n.prepare != nil {
 		n.prepare(cmd)
@@ -65,14 +64,14 @@ func (n *Node) Start(ctx context.Context) {
 // Command prepares berth to run against this node.
 func (n *Node) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, n.rig.Berth, args...)
-	cmd.Dir, cmd.Env = n.Dir, []string{"PATH=" + os.Getenv("PATH"), "TERM=" + os.Getenv("TERM"), "HOME=" + n.Dir, "BERTH_HOST=unix://" + n.socket}
+	cmd.Dir, cmd.Env = n.Dir, []string{"PATH=" + os.Getenv("PATH"), "TERM=" + os.Getenv("TERM"), "HOME=" + n.Dir, "BERTH_HOST=unix://" + n.Socket}
 	return cmd
 }
 
 // Docker prepares the docker command to run against this node, with no settings of the user's.
 func (n *Node) Docker(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "docker", args...)
-	cmd.Dir, cmd.Env = n.Dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.Dir, "DOCKER_HOST=unix://" + n.socket}
+	cmd.Dir, cmd.Env = n.Dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.Dir, "DOCKER_HOST=unix://" + n.Socket}
 	return cmd
 }
 
