@@ -95,7 +95,7 @@ func TestAHoldKeepsAnImage(t *testing.T) {
 			r.docker.MustDocker(t, "image", "prune", "--all", "--force")
 			r.wantImage("after its release and a prune", rebuilt, false)
 			ready := func(request PullRequest, image messages.Image) error {
-				return r.Images.AwaitReady(r.ctx, request, image, func(string) {})
+				return r.Images.Restore(r.ctx, request, image, func(string) {})
 			}
 			wantError(t, ready(request, messages.Image{ID: rebuilt.ID}), "was removed from the Docker engine: it came from no registry")
 			wantError(t, ready(PullRequest{Image: request.Image, Policy: "never"}, rebuilt), "--pull is never")

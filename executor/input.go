@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/executor/internal/driver"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 var errNoStdin = errors.New("the task takes no input; run it with -i")
@@ -124,8 +125,8 @@ func (f *feeder) send(ctx context.Context, input control.Input) (err error) {
 			return err
 		}
 		f.disconnect()
-		if err := sleep(ctx, minAdoptPause); err != nil {
-			return err
+		if !clock.Sleep(ctx, minAdoptPause) {
+			return ctx.Err()
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/executor/internal/logs"
 	"github.com/berth/berth/executor/internal/signals"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 // killInterval is how often a container that should be dead is looked for.
@@ -162,7 +163,7 @@ func (r *Runtime) keepKilling(ctx context.Context, attempt messages.AttemptID) (
 	ctx, cancel := context.WithCancel(ctx)
 	var killer sync.WaitGroup
 	killer.Go(func() {
-		for sleep(ctx, killInterval) == nil {
+		for clock.Sleep(ctx, killInterval) {
 			_ = r.SignalFirst(ctx, attempt, int(syscall.SIGKILL)) // The next round tries again.
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/berth/berth/executor/internal/control"
 	"github.com/berth/berth/executor/internal/shim"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 // The pause between one executor's death and the next fork grows from
@@ -70,8 +71,8 @@ func (w *watcher) watch(ctx context.Context) (messages.Exit, error) {
 		if time.Since(began) > maxAdoptPause {
 			pause = 0
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return messages.Exit{}, err
+		if !clock.Sleep(ctx, pause) {
+			return messages.Exit{}, ctx.Err()
 		}
 	}
 }
@@ -153,12 +154,4 @@ func (w *watcher) connect(ctx context.Context) (*control.Conn, *messages.Exit, e
 		return nil, nil, nil // It has finished already, or died.
 	}
 	return conn, nil, err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
 }

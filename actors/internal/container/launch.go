@@ -80,11 +80,8 @@ func recorded(gpus []gpu.GPU) (all []lifecycle.GPU) {
 }
 
 func (s *step) isolate(ctx context.Context) (err error) {
-	// The cgroup must suit the engine's settings. This may have to pull, so it is outside the limit.
-	if !s.record.Spec.GetNoImage() {
-		if err := s.Images.AwaitReady(ctx, PullRequest(s.record), s.state.Attempt.Image, s.waiting); err != nil {
-			return err
-		}
+	if err := s.awaitEngine(ctx); err != nil {
+		return err
 	}
 	if s.state.Policy.Member { // Before its turn, which it would keep from others while it waits.
 		if err := s.gather(ctx); err != nil {
@@ -115,6 +112,19 @@ func (s *step) isolate(ctx context.Context) (err error) {
 	}
 	s.handed.edits, err = s.Isolation.Prepare(ctx, request)
 	return err
+}
+
+// awaitEngine comes first, since the cgroup must suit the engine's settings. It may have to pull, so it has no limit.
+func (s *step) awaitEngine(ctx context.Context) error {
+	if s.record.Spec.GetNoImage() {
+		return nil
+	}
+	if s.state.ChecksImage() {
+		if err := s.Images.Restore(ctx, PullRequest(s.record), s.state.Attempt.Image, s.waiting); err != nil {
+			return err
+		}
+	}
+	return s.Images.AwaitEngine(ctx, s.waiting)
 }
 
 func (s *step) prepareLogs(ctx context.Context) error {

@@ -13,7 +13,8 @@ import (
 type Images interface {
 	Pull(context.Context, executor.PullRequest, func(progress string)) (messages.Image, error)
 	Hold(id string)
-	AwaitReady(context.Context, executor.PullRequest, messages.Image, func(progress string)) error
+	AwaitEngine(context.Context, func(obstacle string)) error
+	Restore(context.Context, executor.PullRequest, messages.Image, func(progress string)) error
 }
 
 // Executor is the part of executor.Runtime that they use.

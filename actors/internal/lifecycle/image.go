@@ -17,3 +17,7 @@ func (s State) MayPull(inFleet bool) bool {
 	forArray := s.Tally != nil && (inFleet || s.Attempt.Image.ID == "")
 	return s.Phase <= Pulling || s.Requeuing() || forGroup || s.Final() == nil && (forArray || s.Attempt.Image.Digest != "")
 }
+
+// ChecksImage reports whether the launch first sees that the engine still has the image. That
+// would keep the GPUs idle, so most don't: one that then misses it queues again, and does.
+func (s State) ChecksImage() bool { return s.Attempt.Previous != nil && s.Attempt.Previous.NodeFault }

@@ -54,6 +54,9 @@ func (s State) nodeFault(a Answer) string {
 	if s.Launching() && (strings.Contains(failure, "port is already allocated") || strings.Contains(failure, "address already in use")) {
 		return "a port that it publishes has been taken"
 	}
+	if s.Launching() && !s.ChecksImage() && strings.Contains(failure, "No such image") {
+		return "its image has been removed from the Docker engine"
+	}
 	limitsFiles := slices.ContainsFunc(s.Spec.GetUlimits(), func(limit *berthv1.Ulimit) bool {
 		return limit.GetName() == "nofile" && limit.GetSoft() >= 0 && limit.GetSoft() < enoughFiles
 	})

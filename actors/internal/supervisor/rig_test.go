@@ -105,8 +105,12 @@ func (fakeMachine) Pull(context.Context, executor.PullRequest, func(string)) (me
 	return messages.Image{ID: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}, nil
 }
 
-// AwaitReady keeps a launch from going further than its grant.
-func (fakeMachine) AwaitReady(ctx context.Context, _ executor.PullRequest, _ messages.Image, _ func(string)) error {
+func (fakeMachine) Restore(context.Context, executor.PullRequest, messages.Image, func(string)) error {
+	return nil
+}
+
+// AwaitEngine keeps a launch from going further than its grant.
+func (fakeMachine) AwaitEngine(ctx context.Context, _ func(string)) error {
 	<-ctx.Done()
 	return ctx.Err()
 }

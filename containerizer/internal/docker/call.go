@@ -16,6 +16,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -149,18 +150,9 @@ func (c *call) daemonStops() bool {
 func (c *call) insist(try func() error) error {
 	for {
 		err := try()
-		if connect.CodeOf(err) != connect.CodeUnavailable || !sleep(c.ctx, repeatPause) {
+		if connect.CodeOf(err) != connect.CodeUnavailable || !clock.Sleep(c.ctx, repeatPause) {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, pause time.Duration) (whole bool) {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

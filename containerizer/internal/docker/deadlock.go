@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // Compose starts one service at a time, so a project keeps its first GPUs while it waits for more.
@@ -44,7 +45,7 @@ func (c *call) guardAgainstDeadlock(task *berthv1.Task) (over func() error) {
 	verdict, began := make(chan error, 1), time.Now()
 	go func() {
 		defer close(verdict)
-		for sightings := 0; sleep(ctx, deadlockPause); {
+		for sightings := 0; clock.Sleep(ctx, deadlockPause); {
 			found := c.lookForDeadlock(task)
 			if sightings++; found == nil {
 				sightings = 0

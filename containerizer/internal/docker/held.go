@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -41,7 +43,7 @@ func (c *call) hold(beginning string) error {
 	context.AfterFunc(c.ctx, func() { _ = conn.SetDeadline(time.Now().Add(lastWords)) })
 	go func() {
 		// To a reader, the end of stdin and of the client look the same. A write of nothing fails only after the latter.
-		for sleep(c.ctx, probePause) {
+		for clock.Sleep(c.ctx, probePause) {
 			if _, err := conn.Write(nil); err != nil {
 				c.leave()
 			}

@@ -7,6 +7,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const statsPause = time.Second
@@ -39,7 +40,7 @@ func (c *call) stats(task *berthv1.Task) error {
 				return err
 			}
 		}
-		if earlier = reading; !sleep(c.ctx, statsPause) {
+		if earlier = reading; !clock.Sleep(c.ctx, statsPause) {
 			return c.ctx.Err()
 		}
 	}

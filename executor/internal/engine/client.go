@@ -20,6 +20,7 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/berth/berth/executor/internal/driver"
+	"github.com/berth/berth/messages/clock"
 )
 
 var errUnreachable = fmt.Errorf("the Docker engine %w", driver.ErrUnreachable)
@@ -29,6 +30,7 @@ var errUnreachable = fmt.Errorf("the Docker engine %w", driver.ErrUnreachable)
 type Client struct {
 	socket   string
 	Instance string
+	configs  configs
 }
 
 // New returns a client for host. An empty host means DOCKER_HOST, or else the
@@ -153,10 +155,8 @@ func (c *Client) Remove(ctx context.Context, id string) error {
 			if !errdefs.IsConflict(err) {
 				return err
 			}
-			select { // Another removal is under way.
-			case <-ctx.Done():
+			if !clock.Sleep(ctx, 100*time.Millisecond) { // Another removal is under way.
 				return err
-			case <-time.After(100 * time.Millisecond):
 			}
 		}
 	})

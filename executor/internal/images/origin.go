@@ -10,12 +10,14 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
+
+	"github.com/berth/berth/executor/internal/catalog"
 )
 
 // The engine does not download what it has. So a registry of a user's own could
 // hand them another's image by naming its id, without having a byte of it.
 
-var errOthers = imageError{"another user has that image here, and not from that registry; ask them to `berth tag` it with this name", errdefs.ErrPermissionDenied}
+var errOthers = catalog.Errorf(errdefs.ErrPermissionDenied, "another user has that image here, and not from that registry; ask them to `berth tag` it with this name")
 
 func (s *Store) tagsFile(imageID string) string { return s.scanFile(imageID) + ".tags" }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/containerd/errdefs"
 
+	"github.com/berth/berth/executor/internal/catalog"
 	"github.com/berth/berth/messages"
 )
 
@@ -77,7 +78,7 @@ func (s *Store) PullPinned(ctx context.Context, request Request, pin messages.Im
 			image.Digest = pin.Digest
 			return image, s.checkForUser(ctx, request, image.ID, say)
 		case pin.Digest == "":
-			return messages.Image{}, imageError{"it does not have " + request.Image + ", which can't be pulled; push the image to a registry, or `berth load` it there", errdefs.ErrNotFound}
+			return messages.Image{}, catalog.Errorf(errdefs.ErrNotFound, "it does not have %s, which can't be pulled; push the image to a registry, or `berth load` it there", request.Image)
 		}
 	}
 	exact.Image, exact.Policy = pin.Digest, "missing"
@@ -98,23 +99,24 @@ func Lasting(err error) bool {
 	return errdefs.IsNotFound(err) || errdefs.IsUnauthorized(err) || errdefs.IsPermissionDenied(err) || errdefs.IsInvalidArgument(err)
 }
 
-// AwaitReady returns when the engine can make a container of a task's image: it
-// answers, has the settings that it was opened with, and has the image. One that
-// was removed despite its hold is pulled again, by its digest.
-func (s *Store) AwaitReady(ctx context.Context, request Request, image messages.Image, say func(line string)) error {
+// AwaitEngine returns when the engine is there, with the settings that it was opened with.
+func (s *Store) AwaitEngine(ctx context.Context, say func(line string)) error {
+	for obstacle := s.engine.Check(ctx); obstacle != nil; obstacle = s.engine.Check(ctx) {
+		say(obstacle.Error())
+		if err := pause(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Restore pulls a task's image again, by its digest, if it was removed despite its hold.
+func (s *Store) Restore(ctx context.Context, request Request, image messages.Image, say func(line string)) error {
 	_, err := s.Resolve(ctx, Request{Image: image.ID, Policy: "never"}, say)
 	if errors.Is(err, errAbsent) {
 		if err = s.pullAgain(ctx, request, image, say); err != nil {
 			return fmt.Errorf("the task's image, %s (%.19s), was removed from the Docker engine: %w", request.Image, image.ID, err)
 		}
-	}
-	for err == nil {
-		obstacle := s.engine.Check(ctx)
-		if obstacle == nil {
-			break
-		}
-		say(obstacle.Error())
-		err = pause(ctx)
 	}
 	return err
 }

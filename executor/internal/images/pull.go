@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/executor/internal/driver"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -135,10 +136,7 @@ func (s *Store) run(ctx context.Context, k key, p *pull) {
 }
 
 func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Second):
-	}
+	clock.Sleep(ctx, time.Second)
 	return context.Cause(ctx)
 }
 

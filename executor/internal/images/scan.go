@@ -15,6 +15,7 @@ import (
 	"github.com/docker/docker/client"
 	"github.com/google/renameio/v2"
 
+	"github.com/berth/berth/executor/internal/catalog"
 	"github.com/berth/berth/executor/internal/rootfs"
 )
 
@@ -41,7 +42,7 @@ func (s *Store) Scan(ctx context.Context, imageID string, slow func()) (*rootfs.
 			}
 			defer files.Close()
 			if scan, err = rootfs.Read(files); err != nil {
-				return imageError{err.Error(), errors.Join(err, errdefs.ErrInvalidArgument)}
+				return catalog.Errorf(errors.Join(err, errdefs.ErrInvalidArgument), "%v", err)
 			}
 			return nil
 		})

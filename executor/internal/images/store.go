@@ -5,8 +5,10 @@ package images
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +21,7 @@ import (
 	"github.com/docker/docker/client"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/berth/berth/executor/internal/catalog"
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/messages"
 )
@@ -50,21 +53,33 @@ func New(session *engine.Session, folder string) *Store {
 	}
 }
 
-// lookUp finds an image that the engine already has: in the namespace, or else among
-// the node's. Its ID is empty if there is none. Not even an id names one that only other users have.
+// lookUp is inspect for an image that need not exist. Its ID is then empty.
 func (s *Store) lookUp(ctx context.Context, namespace Namespace, name string) (messages.Image, error) {
+	found, err := s.inspect(ctx, namespace, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return messages.Image{}, nil
+	} else if err != nil {
+		return messages.Image{}, err
+	}
+	set := slices.DeleteFunc(found.Config.Env, func(pair string) bool { return !strings.Contains(pair, "=") })
+	return messages.Image{ID: found.ID, Env: set, Init: messages.IsInit(found.Config.Entrypoint), Digest: digestIn(name, found.RepoDigests)}, nil
+}
+
+// inspect finds an image that the engine already has: in the namespace, or else
+// among the node's. Not even an id names one that only other users have.
+func (s *Store) inspect(ctx context.Context, namespace Namespace, name string) (none image.InspectResponse, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupLimit)
 	defer cancel()
 	// The name goes into a URL's path, where ".." or "?" would ask for something else.
 	parsed, err := reference.ParseAnyReference(name)
 	if err != nil {
-		return messages.Image{}, err
+		return none, err
 	}
 	names := []string{name}
 	if _, named := parsed.(reference.Named); named && namespace.private() {
 		own, err := namespace.Tag(name)
 		if err != nil {
-			return messages.Image{}, err
+			return none, err
 		}
 		names = []string{own, name}
 	}
@@ -73,16 +88,13 @@ func (s *Store) lookUp(ctx context.Context, namespace Namespace, name string) (m
 		return visible && isTag(tag)
 	}
 	for _, candidate := range names {
-		inspected, err := s.engine.InspectImage(ctx, candidate)
-		if err != nil && !errdefs.IsNotFound(err) {
-			return messages.Image{}, err
-		}
-		if err == nil && (!namespace.private() || slices.ContainsFunc(inspected.RepoTags, visible)) {
-			set := slices.DeleteFunc(inspected.Config.Env, func(pair string) bool { return !strings.Contains(pair, "=") })
-			return messages.Image{ID: inspected.ID, Env: set, Init: messages.IsInit(inspected.Config.Entrypoint), Digest: digestIn(name, inspected.RepoDigests)}, nil
+		switch found, err := s.engine.InspectImage(ctx, candidate); {
+		case errdefs.IsNotFound(err):
+		case err != nil, !namespace.private(), slices.ContainsFunc(found.RepoTags, visible):
+			return found, err
 		}
 	}
-	return messages.Image{}, nil
+	return none, catalog.Errorf(fs.ErrNotExist, "there is no image %.300q; see `berth images`", name)
 }
 
 // list gives the images whose names match, or all, newest first.

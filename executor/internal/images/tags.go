@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -12,10 +11,10 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/client"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/berth/berth/executor/internal/catalog"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -74,18 +73,6 @@ func (s *Store) Describe(ctx context.Context, owner *messages.Identity, name str
 	return found, nil
 }
 
-// inspect is lookUp for an image that has to exist.
-func (s *Store) inspect(ctx context.Context, namespace Namespace, name string) (image.InspectResponse, error) {
-	found, err := s.lookUp(ctx, namespace, name)
-	if err != nil {
-		return image.InspectResponse{}, err
-	}
-	if found.ID == "" {
-		return image.InspectResponse{}, imageError{fmt.Sprintf("there is no image %.300q; see `berth images`", name), fs.ErrNotExist}
-	}
-	return s.engine.InspectImage(ctx, found.ID)
-}
-
 // Untag removes one of the owner's tags, or all that they have on the image with
 // that id. Its error matches fs.ErrNotExist or fs.ErrPermission if there is none.
 func (s *Store) Untag(ctx context.Context, owner *messages.Identity, name string) error {
@@ -98,7 +85,7 @@ func (s *Store) Untag(ctx context.Context, owner *messages.Identity, name string
 	if tag, _ := namespace.Tag(name); slices.Contains(tags, tag) {
 		tags = []string{tag}
 	} else if !strings.HasPrefix(strings.TrimPrefix(found.ID, idPrefix), strings.TrimPrefix(name, idPrefix)) || len(tags) == 0 {
-		return imageError{fmt.Sprintf("%.300q is not a tag of yours; only an admin can remove the node's", name), fs.ErrPermission}
+		return catalog.Errorf(fs.ErrPermission, "%.300q is not a tag of yours; only an admin can remove the node's", name)
 	}
 	if err := s.spare(ctx, found.ID); err != nil {
 		return err
@@ -121,11 +108,3 @@ func (s *Store) removeIfUntagged(ctx context.Context, id string) {
 		_, _, _ = os.Remove(s.scanFile(id)), os.Remove(s.LoaderCache(id)), os.Remove(s.tagsFile(id)) // There may be none.
 	}
 }
-
-type imageError struct {
-	text string
-	kind error
-}
-
-func (e imageError) Error() string { return e.text }
-func (e imageError) Unwrap() error { return e.kind }

@@ -226,7 +226,14 @@ func (s *Store) Remove(ctx context.Context, owner *messages.Identity, name strin
 		return fmt.Errorf("the network %s is built in, and stays", name)
 	}
 	remove := func(name string) error {
-		return s.engine.Call(ctx, func(api *client.Client) error { return api.NetworkRemove(ctx, name) })
+		return s.engine.Call(ctx, func(api *client.Client) error {
+			// A task ends before the engine has taken it off its network. An inspection waits for that.
+			found, _ := api.NetworkInspect(ctx, name, network.InspectOptions{})
+			for id := range found.Containers {
+				_, _ = api.ContainerInspect(ctx, id)
+			}
+			return api.NetworkRemove(ctx, name)
+		})
 	}
 	if owner == nil {
 		return remove(name)

@@ -26,14 +26,33 @@ func (p Process) Wait() error {
 	if err != nil {
 		return err
 	}
-	return raw.Read(func(fd uintptr) bool {
-		for {
-			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			if !errors.Is(err, unix.EINTR) {
-				return ready > 0
-			}
+	return raw.Read(exited)
+}
+
+// Exited is a Wait that does not.
+func (p Process) Exited() (has bool) {
+	if raw, err := p.file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { has = exited(fd) }) // It fails only after Close.
+	}
+	return has
+}
+
+func exited(fd uintptr) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return ready > 0
 		}
-	})
+	}
+}
+
+// Status says how the process ended. It is known from Linux 6.15, once its parent has reaped it.
+func (p Process) Status() (status unix.WaitStatus, known bool) {
+	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
+	if raw, err := p.file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { known = unix.IoctlPidfdInfo(int(fd), &info) == nil }) // It fails only after Close.
+	}
+	return unix.WaitStatus(info.Exit_code), known && info.Mask&unix.PIDFD_INFO_EXIT != 0
 }
 
 // Close does nothing to the process.

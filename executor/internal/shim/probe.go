@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/executor/internal/driver"
 	"github.com/berth/berth/executor/internal/rundir"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // These are Docker's, as for a check with a command.
@@ -33,10 +34,8 @@ func (s *shim) probe(ctx context.Context, state driver.State) {
 	health, failures := cmp.Or(s.Status().Progress.Health, berthv1.HealthStarting), int32(0)
 	for {
 		s.Update(func(status *rundir.Status) { status.Progress.Health = health })
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, interval) {
 			return
-		case <-time.After(interval):
 		}
 		if _, ours := state.Cgroups(state.PID); !ours {
 			continue // It has ended, which says nothing of its health.

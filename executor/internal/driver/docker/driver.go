@@ -15,6 +15,8 @@ import (
 	"github.com/berth/berth/executor/internal/driver/docker/output"
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/outfile"
+	"github.com/berth/berth/executor/internal/pidfd"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -38,12 +40,15 @@ type dockerDriver struct {
 	// found is the container as it was last seen, unless it is gone.
 	found dockerContainer
 	gone  bool
-	// announced means that found has stopped, and is known only from its events.
+	// first is the container's first process, while this executor has seen all since its start.
+	first *pidfd.Process
+	// announced means that found has stopped, and is known only from its events and from first.
 	announced bool
 	// exitCode is what the engine's wait returned, if it did.
 	exitCode *int
 	// witnessed are the events that this executor has seen for itself.
-	witnessed history
+	witnessed  history
+	witnessing sync.Mutex
 	// lostEngine means that the engine has, at some time, not answered.
 	lostEngine bool
 	// attachFile has the log copied to the file of --output, once.
@@ -86,32 +91,37 @@ func (d *dockerDriver) find(ctx context.Context) error {
 	id := d.Status().Progress.DockerID
 	// A task's ports must be free by the time that it has ended.
 	mayHurry := id != "" && len(d.Spec.GetPorts()) == 0 && !d.Spec.GetPublishAll()
-
+	if mayHurry && d.announce(d.exitByKernel(ctx)) {
+		return nil
+	}
 	return d.ask(ctx, queryTimeout, func(ctx context.Context) (err error) {
 		ctx, answered := context.WithCancel(ctx)
 		announced := make(chan history, 1)
 		go func() {
 			var past history
-			select {
-			case <-ctx.Done():
-			case <-time.After(heldUp):
-				if mayHurry {
-					if past = d.awaitExit(ctx, id); past.isPlainExit() {
-						answered()
-					}
+			if mayHurry && clock.Sleep(ctx, heldUp) {
+				if past = d.awaitExit(ctx, id); past.isPlainExit() {
+					answered()
 				}
 			}
 			announced <- past
 		}()
 		d.found, err = inspect(ctx, d.engine, d.ID, id)
 		answered()
-		if past := <-announced; past.isPlainExit() && errors.Is(err, driver.ErrUnreachable) {
-			d.found.state.StartedAt, d.found.finishedAt, d.found.exitCode = past.startedAt, past.diedAt, past.exitCode
-			d.announced, err = true, nil
+		if past := <-announced; errors.Is(err, driver.ErrUnreachable) && d.announce(past) {
+			err = nil
 		}
 		d.gone = errors.Is(err, driver.ErrNotFound)
 		return err
 	})
+}
+
+// announce takes a history for the container's state, if that leaves no doubt.
+func (d *dockerDriver) announce(past history) bool {
+	if d.announced = past.isPlainExit(); d.announced {
+		d.found = dockerContainer{engine: d.engine, state: driver.State{ID: d.found.state.ID, StartedAt: past.startedAt}, finishedAt: past.diedAt, exitCode: past.exitCode}
+	}
+	return d.announced
 }
 
 func (d *dockerDriver) Output(ctx context.Context) error {
@@ -121,12 +131,13 @@ func (d *dockerDriver) Output(ctx context.Context) error {
 
 // Start may go on in the engine after it has been given up on.
 func (d *dockerDriver) Start(ctx context.Context) error {
+	caught := d.catchFirst()
 	err := d.ask(ctx, changeTimeout, func(ctx context.Context) error {
 		return d.engine.Call(ctx, func(api *client.Client) error {
 			return api.ContainerStart(ctx, d.found.state.ID, container.StartOptions{})
 		})
 	})
-	if err == nil && d.Spec.GetTty() && d.Spec.GetRows() > 0 {
+	if d.first = caught(); err == nil && d.Spec.GetTty() && d.Spec.GetRows() > 0 {
 		// Before Docker 23 a terminal starts with no size. This fails if the task has ended.
 		_ = d.ask(ctx, queryTimeout, func(ctx context.Context) error { return d.found.Resize(ctx, d.Spec.GetRows(), d.Spec.GetColumns()) })
 	}
@@ -168,6 +179,9 @@ func (d *dockerDriver) ask(ctx context.Context, timeout time.Duration, call func
 func (d *dockerDriver) failed(err error) error {
 	if err != nil && d.relay != nil {
 		d.relay.Interrupted()
+	}
+	if err != nil && d.first != nil {
+		_, d.first = d.first.Close(), nil
 	}
 	d.lostEngine = d.lostEngine || errors.Is(err, driver.ErrUnreachable)
 	return err

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/logs"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -107,10 +108,7 @@ func (p *process) exitCode(ctx context.Context) (int, error) {
 		case !state.Running:
 			return state.ExitCode, nil
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		clock.Sleep(ctx, pause)
 	}
 }
 

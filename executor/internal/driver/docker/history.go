@@ -63,7 +63,9 @@ func (h *history) isPlainExit() bool {
 
 // history adds what the engine remembers to what was witnessed. The container may have been removed.
 func (d *dockerDriver) history(ctx context.Context) (history, error) {
+	d.witnessing.Lock()
 	past := d.witnessed
+	d.witnessing.Unlock()
 	err := d.ask(ctx, queryTimeout, func(ctx context.Context) error {
 		return d.events(ctx, d.found.state.ID, time.Now().Format(time.RFC3339Nano), past.add)
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/executor/internal/driver"
 	"github.com/berth/berth/executor/internal/driver/docker/output"
 	"github.com/berth/berth/executor/internal/rundir"
+	"github.com/berth/berth/messages/clock"
 )
 
 // A stream's end is the usual sign of an exit. If it fails to come within
@@ -82,14 +83,14 @@ func (d *dockerDriver) witness(ctx context.Context, id string) {
 	for ctx.Err() == nil {
 		d.noteHealth(ctx, id)
 		_ = d.events(ctx, id, "", func(event events.Message) { // It ends only by failing.
-			if d.witnessed.add(event); strings.HasPrefix(string(event.Action), string(events.ActionHealthStatus)) {
+			d.witnessing.Lock()
+			d.witnessed.add(event)
+			d.witnessing.Unlock()
+			if strings.HasPrefix(string(event.Action), string(events.ActionHealthStatus)) {
 				d.noteHealth(ctx, id)
 			}
 		})
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		clock.Sleep(ctx, time.Second)
 	}
 }
 
