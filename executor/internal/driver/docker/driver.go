@@ -119,7 +119,7 @@ func (d *dockerDriver) find(ctx context.Context) error {
 // announce takes a history for the container's state, if that leaves no doubt.
 func (d *dockerDriver) announce(past history) bool {
 	if d.announced = past.isPlainExit(); d.announced {
-		d.found = dockerContainer{engine: d.engine, state: driver.State{ID: d.found.state.ID, StartedAt: past.startedAt}, finishedAt: past.diedAt, exitCode: past.exitCode}
+		d.gone, d.found = false, dockerContainer{engine: d.engine, state: driver.State{ID: d.found.state.ID, StartedAt: past.startedAt}, finishedAt: past.diedAt, exitCode: past.exitCode}
 	}
 	return d.announced
 }
