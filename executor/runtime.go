@@ -27,7 +27,7 @@ import (
 	"github.com/berth/berth/executor/internal/layer"
 	"github.com/berth/berth/executor/internal/networks"
 	"github.com/berth/berth/executor/internal/rundir"
-	"github.com/berth/berth/executor/internal/userns"
+	"github.com/berth/berth/executor/internal/subids"
 	"github.com/berth/berth/executor/internal/volumes"
 	"github.com/berth/berth/messages"
 )
@@ -77,7 +77,7 @@ type Runtime struct {
 	Builder  *Builder
 	Confiner *confine.Confiner
 	Layers   *layer.Store
-	Ranges   *userns.Ranges
+	Ranges   *subids.Ranges
 	Disks    disk.Meter
 	Networks *Networks
 	Volumes  Volumes
@@ -107,7 +107,7 @@ func Open(ctx context.Context, config Config) (*Runtime, error) {
 		return nil, err
 	}
 	root := rundir.In(workDir)
-	ranges, err := userns.OpenRanges(root.Beside("ranges.json"))
+	ranges, err := subids.OpenRanges(root.Beside("ranges.json"))
 	if err != nil {
 		return nil, err
 	}

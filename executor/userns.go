@@ -3,21 +3,14 @@ package executor
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/berth/berth/executor/internal/userns"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// ShimName is the argv[0] under which the engine runs berth. It must then call RunShim.
+// ShimName is the argv[0] under which the engine runs berth. A program that imports this package then never reaches main.
 const ShimName = userns.ShimName
-
-// RunShim gives a container its user namespace. It returns only to fail.
-func RunShim() int {
-	fmt.Fprintf(os.Stderr, "%s: %v\n", ShimName, userns.RunShim())
-	return 1
-}
 
 // CheckRootInside fails if this node can't give the namespace that another has admitted a task for.
 func (r *Runtime) CheckRootInside(ctx context.Context, owner messages.Identity, spec *berthv1.TaskSpec) error {

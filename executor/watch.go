@@ -36,8 +36,8 @@ var ErrDied = errors.New("the task's processes have exited")
 // WatchAlive is Watch that gives ErrDied if the kernel tells of the end before the engine does.
 func (r *Runtime) WatchAlive(ctx context.Context, attempt messages.AttemptID, report func(messages.Progress)) (messages.Exit, error) {
 	w := watcher{runtime: r, attempt: attempt, onlyAlive: true, report: func(progress messages.Progress) {
-		if report(progress); !progress.StartedAt.IsZero() {
-			r.spares.keep() // Any sooner, it would take a processor from the start.
+		if report(progress); progress.DockerID != "" || !progress.StartedAt.IsZero() {
+			r.spares.keep() // The engine's start mostly waits. Any sooner or later, it would take a processor from the task's path.
 		}
 	}}
 	return w.watch(ctx)

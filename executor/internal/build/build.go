@@ -22,7 +22,7 @@ import (
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/images"
 	"github.com/berth/berth/executor/internal/networks"
-	"github.com/berth/berth/executor/internal/userns"
+	"github.com/berth/berth/executor/internal/subids"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -35,7 +35,7 @@ const (
 // A Builder builds and loads images. An owner is nil for an admin, whose tags are the node's.
 type Builder struct {
 	engine   *engine.Session
-	ranges   *userns.Ranges
+	ranges   *subids.Ranges
 	images   *images.Store
 	networks *networks.Store
 	// work has a folder for each build that is under way.
@@ -50,7 +50,7 @@ type Builder struct {
 type PrepareStep func(ctx context.Context, uid uint32) (edits messages.ContainerEdits, remove func(), err error)
 
 // New takes the folder in which builds keep their files and their cache. It makes no file.
-func New(e *engine.Session, store *images.Store, ranges *userns.Ranges, bridges *networks.Store, folder string, prepareStep PrepareStep) *Builder {
+func New(e *engine.Session, store *images.Store, ranges *subids.Ranges, bridges *networks.Store, folder string, prepareStep PrepareStep) *Builder {
 	return &Builder{
 		engine: e, images: store, ranges: ranges, networks: bridges, prepareStep: prepareStep,
 		work: filepath.Join(folder, "work"), cache: cache(filepath.Join(folder, "cache")),

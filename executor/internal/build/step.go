@@ -17,7 +17,7 @@ import (
 
 	"github.com/berth/berth/executor/internal/driver/docker"
 	"github.com/berth/berth/executor/internal/engine"
-	"github.com/berth/berth/executor/internal/userns"
+	"github.com/berth/berth/executor/internal/subids"
 	"github.com/berth/berth/messages"
 )
 
@@ -39,9 +39,9 @@ func (j *job) enclose(ctx context.Context, host *container.HostConfig, user stri
 		return err
 	}
 	// Many an image makes an account with its builder's own ids, however large.
-	var numbered userns.User
+	var numbered subids.User
 	_, _ = fmt.Sscanf(user, "%d:%d", &numbered.UID, &numbered.GID) // A name leaves 0.
-	ns := userns.New(messages.Identity{UID: first, GID: first, Range: first}, userns.User{}, userns.User{UID: caller.UID, GID: caller.GID}, numbered)
+	ns := subids.Namespace(messages.Identity{UID: first, GID: first, Range: first}, subids.User{}, subids.User{UID: caller.UID, GID: caller.GID}, numbered)
 	ns.MappedFolder = filepath.Dir(j.work)
 	engine.Enclose(host, ns)
 	return nil

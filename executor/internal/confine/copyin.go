@@ -20,8 +20,8 @@ import (
 	"github.com/berth/berth/executor/internal/driver"
 	"github.com/berth/berth/executor/internal/rootfs"
 	"github.com/berth/berth/executor/internal/rundir"
+	"github.com/berth/berth/executor/internal/subids"
 	"github.com/berth/berth/executor/internal/unpack"
-	"github.com/berth/berth/executor/internal/userns"
 	"github.com/berth/berth/messages"
 )
 
@@ -191,7 +191,7 @@ func (c *Confiner) unpackAsRoot(ctx context.Context, id, folder string, archive 
 
 // tame copies an archive that root is to unpack in folder, as one that the user could have unpacked:
 // all is theirs, and there is no device, set-id bit or attribute. It refuses what a mount would hide.
-func tame(from io.Reader, to io.Writer, user userns.User, folder string, mounts []restingMount) error {
+func tame(from io.Reader, to io.Writer, user subids.User, folder string, mounts []restingMount) error {
 	archive := tar.NewWriter(to)
 	err := unpack.Each(tar.NewReader(from), func(header *tar.Header, content io.Reader) error {
 		name := path.Join("/", header.Name)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/rootfs"
+	"github.com/berth/berth/executor/internal/subids"
 	"github.com/berth/berth/executor/internal/userns"
 	"github.com/berth/berth/messages"
 )
@@ -27,7 +28,7 @@ func (c *Confiner) namespace(launch *messages.Launch, scan *rootfs.Scan, default
 	for _, group := range spec.GetGroupAdd() {
 		wanted = append(wanted, "0:"+group)
 	}
-	ids := make([]userns.User, len(wanted))
+	ids := make([]subids.User, len(wanted))
 	for i, user := range wanted {
 		var err error
 		if ids[i].UID, ids[i].GID, err = users.Lookup(user); err != nil {
@@ -37,7 +38,7 @@ func (c *Confiner) namespace(launch *messages.Launch, scan *rootfs.Scan, default
 	if strings.Contains(cmp.Or(spec.GetWorkUser(), spec.GetUser()), ":") && slices.Contains(owner.Groups, ids[0].GID) {
 		owner.GID = ids[0].GID // They have chosen a group of their own for their files.
 	}
-	ns := userns.New(owner, ids[0], ids[1:]...)
+	ns := subids.Namespace(owner, ids[0], ids[1:]...)
 	ns.ReadOnly = spec.GetReadOnly()
 	for _, gid := range ns.Groups {
 		users.NameGroup(gid, "")
@@ -47,14 +48,14 @@ func (c *Confiner) namespace(launch *messages.Launch, scan *rootfs.Scan, default
 }
 
 // ownerInLayers is the owner as a task's layers have them, which hold the container's own ids.
-func (c *Confiner) ownerInLayers(ctx context.Context, task *messages.Launch) (userns.User, error) {
+func (c *Confiner) ownerInLayers(ctx context.Context, task *messages.Launch) (subids.User, error) {
 	defaults, scan, err := c.image(ctx, task.ImageID)
 	if err != nil {
-		return userns.User{}, err
+		return subids.User{}, err
 	}
 	ns, _, err := c.namespace(task, scan, defaults)
 	if ns == nil {
-		return userns.User{UID: task.Owner.UID, GID: task.Owner.GID}, err
+		return subids.User{UID: task.Owner.UID, GID: task.Owner.GID}, err
 	}
-	return ns.Owner(*task.Owner), err
+	return subids.Inside(ns, *task.Owner), err
 }

@@ -10,10 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
-
-	"github.com/berth/berth/messages"
 )
 
 // enginesRoot is the engine's own mount of the layers, in a folder that is root's alone.
@@ -28,7 +25,9 @@ func Check(folder string) error {
 	if major < 5 || major == 5 && minor < 19 {
 		return fmt.Errorf("Linux %d.%d has no overlayfs on id-mapped layers; upgrade to 5.19 or later", major, minor)
 	}
-	mapping, err := New(messages.Identity{UID: firstRange, GID: firstRange, Range: firstRange}, User{}).open()
+	const nobody = 65534
+	some := Map{{HostID: nobody, Size: 1}}
+	mapping, err := (&Namespace{UIDs: some, GIDs: some}).open()
 	if err != nil {
 		return fmt.Errorf("%w; run berth on the host itself, with the sysctl user.max_user_namespaces above 0", err)
 	}
@@ -148,12 +147,13 @@ func overlayAt(table, point string) (home, work, options string, err error) {
 // Refresh drops what the engine's own mount has cached of a running container's files, whose
 // changes it does not see. pid is the first process. It does nothing for one with no namespace.
 func Refresh(pid int) {
-	process, _ := procfs.NewProc(pid)
-	stat, err := process.Stat()
-	if pid == 0 || err != nil {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, found := strings.Cut(string(status), "\nPPid:\t")
+	shim, _, _ := strings.Cut(rest, "\n")
+	if !found {
 		return
 	}
-	if system, err := unix.Fspick(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/root%s", stat.PPID, enginesRoot), unix.FSPICK_CLOEXEC); err == nil {
+	if system, err := unix.Fspick(unix.AT_FDCWD, "/proc/"+shim+"/root"+enginesRoot, unix.FSPICK_CLOEXEC); err == nil {
 		_ = errors.Join(unix.FsconfigReconfigure(system), unix.Close(system))
 	}
 }

@@ -29,9 +29,18 @@ const (
 	private = "/run/berth-shim"
 )
 
-// RunShim turns into containerd's own shim for runc, having first given a container that is to
+// init takes over a program that was started as the shim. The engine waits for that at
+// each container's start and end, so it must not wait for the other packages to be ready.
+func init() {
+	if filepath.Base(os.Args[0]) == ShimName {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", ShimName, runShim())
+		os.Exit(1)
+	}
+}
+
+// runShim turns into containerd's own shim for runc, having first given a container that is to
 // start its namespace. It returns only if it fails, and then the container does not start.
-func RunShim() error {
+func runShim() error {
 	runtime.LockOSThread() // The thread's namespaces become the next program's.
 	containerd, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", os.Getppid()))
 	if err := os.Setenv("PATH", os.Getenv("PATH")+":"+filepath.Dir(containerd)); err != nil {

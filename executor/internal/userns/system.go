@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -89,7 +88,9 @@ func (ns *Namespace) makeDevices(linux *specs.Linux) error {
 	return nil
 }
 
-var enginesVolume = regexp.MustCompile(`/volumes/[^/]+/_data$`)
+func isEnginesVolume(source string) bool {
+	return filepath.Base(source) == "_data" && filepath.Base(filepath.Dir(filepath.Dir(source))) == "volumes"
+}
 
 // suit makes a mount one that runc can make in the namespace. It may use the name spare.
 func (ns *Namespace) suit(m *specs.Mount, spare, id string, mapping *os.File) (err error) {
@@ -100,7 +101,7 @@ func (ns *Namespace) suit(m *specs.Mount, spare, id string, mapping *os.File) (e
 		m.Type, m.Source, m.Options = "bind", sysFolder, []string{"rbind"}
 	case !slices.Contains(m.Options, "bind") && !slices.Contains(m.Options, "rbind"):
 		return nil
-	case enginesVolume.MatchString(m.Source), ns.MappedFolder != "" && strings.HasPrefix(m.Source, ns.MappedFolder+"/"):
+	case isEnginesVolume(m.Source), ns.MappedFolder != "" && strings.HasPrefix(m.Source, ns.MappedFolder+"/"):
 		m.Source, err = spare, mountMapped(m.Source, spare, mapping)
 	case filepath.Base(filepath.Dir(m.Source)) == id: // The engine's hosts, hostname and resolv.conf.
 		uid, gid := ns.Root()

@@ -1,4 +1,4 @@
-// Package shortcut turns the process into an executor, an init or the runtime shim, if it was started as one,
+// Package shortcut turns the process into an executor or an init, if it was started as one,
 // as soon as the executor's own packages are ready.
 //
 // Go initializes every linked package before main. An executor needs none of the
@@ -17,8 +17,6 @@ import (
 func init() {
 	run := executor.Main
 	switch filepath.Base(os.Args[0]) {
-	case executor.ShimName:
-		os.Exit(executor.RunShim())
 	case executor.InitName:
 		run = executor.RunInit
 	case executor.Name:

@@ -1,4 +1,5 @@
-package userns
+// Package subids gives each user a range of subordinate ids, and maps their containers' ids into it.
+package subids
 
 import (
 	"context"
