@@ -68,7 +68,11 @@ func (n *Node) spawn(ctx context.Context) (_ *orphans.Reaper, err error) {
 	a.RecoverFilters(ctx, records, boot, sample.Inventory)
 	view := reaper.Withhold(monitor.View(sample, marks))
 	view.Fault = own.Executor.Disks.Fault(ctx)
-	scheduler, err := container.Reschedule(own.Capacity, n.roles.NodePolicy(), view, slices.DeleteFunc(slices.Clone(records), a.AwaitsOffer), own.Store.History(), time.Now())
+	local := records
+	if a.Fleet != nil {
+		local = slices.DeleteFunc(slices.Clone(records), a.AwaitsOffer)
+	}
+	scheduler, err := container.Reschedule(own.Capacity, n.roles.NodePolicy(), view, local, own.Store.History(), time.Now())
 	if err != nil {
 		return nil, fmt.Errorf("%s contradicts itself (%w); see \"A damaged or missing store\" in docs/admins/failures.md", store.FileName, err)
 	}

@@ -58,15 +58,19 @@ func (s *step) allocate(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	parent, attempt, serial := s.parent, s.attempt, s.state.Serial // The queue must not keep the whole step.
-	s.handed.gpus, err = s.Allocator.Allocate(ctx, Request(s.record), func(gpus []gpu.GPU, err error) {
-		answer := lifecycle.Answer{Serial: serial, At: time.Now(), Err: errorText(err), GPUs: recorded(gpus)}
-		parent.Tell(Command{Attempt: attempt, Event: stepped{answer, err, handover{gpus: gpus}}})
-	})
+	s.handed.gpus, err = s.Allocator.Allocate(ctx, Request(s.record), answerFor(s.parent, s.attempt, s.state.Serial))
 	if s.answer.GPUs = recorded(s.handed.gpus); errors.Is(err, allocator.ErrQueued) {
 		s.Images.Hold(s.state.Attempt.Image.ID)
 	}
 	return err
+}
+
+// answerFor returns what the allocator calls for a parked step. It keeps nothing else of the step.
+func answerFor(parent kit.Ref, attempt messages.AttemptID, serial int) func([]gpu.GPU, error) {
+	return func(gpus []gpu.GPU, err error) {
+		answer := lifecycle.Answer{Serial: serial, At: time.Now(), Err: errorText(err), GPUs: recorded(gpus)}
+		parent.Tell(Command{Attempt: attempt, Event: stepped{answer, err, handover{gpus: gpus}}})
+	}
 }
 
 func recorded(gpus []gpu.GPU) (all []lifecycle.GPU) {

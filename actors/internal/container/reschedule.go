@@ -2,8 +2,12 @@ package container
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
+	"github.com/berth/berth/actors/internal/journal"
+	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/policy"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/actors/internal/store"
@@ -42,5 +46,19 @@ func Reschedule(capacity schedule.Scalars, rules policy.Policy, view schedule.Vi
 			queued = append(queued, Request(record))
 		}
 	}
+	slices.SortFunc(queued, func(a, b schedule.Request) int { return a.Due.Compare(b.Due) }) // Most then join at the back.
 	return schedule.Recover(capacity, rules, view, schedule.Saved{Held: held, Queued: queued, History: history}, now)
+}
+
+// Repark does without an actor what one would do for a task that a restart finds in the node's
+// queue, which has nothing to write. It returns false for any other, and has then done nothing.
+func (e *Env) Repark(parent kit.Ref, record *store.Record, resumed lifecycle.Resumed) (lifecycle.State, bool) {
+	attempt := record.AttemptID()
+	state, effects := lifecycle.Step(lifecycle.State{Facts: record.Facts, Spec: record.Spec.TaskSpec}, resumed)
+	if state.Phase != lifecycle.Allocating || effects != lifecycle.Run || !state.Attempt.Queued || !record.Spans.Open(journal.Allocate, attempt.Number) || e.AwaitsOffer(*record) {
+		return state, false
+	}
+	e.Allocator.Rejoin(attempt, func() schedule.Request { return Request(*record) }, answerFor(parent, attempt, state.Serial))
+	state, _ = lifecycle.Step(state, lifecycle.Report{Serial: state.Serial, Queued: true, Parked: true})
+	return state, true
 }

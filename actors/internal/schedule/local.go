@@ -127,7 +127,8 @@ func (l *Local) plan(now time.Time) []Decision {
 	return decisions
 }
 
-func (l *Local) isQueued(attempt messages.AttemptID) bool {
+// IsQueued reports whether an attempt waits for a decision.
+func (l *Local) IsQueued(attempt messages.AttemptID) bool {
 	p := l.s.queued[attempt.Task]
 	return p != nil && p.Attempt == attempt
 }
@@ -135,7 +136,7 @@ func (l *Local) isQueued(attempt messages.AttemptID) bool {
 // Admit fails if the request could never fit the machine or the policy, or may not
 // wait and would have to. It changes nothing.
 func (l *Local) Admit(request Request, now time.Time) error {
-	if l.isQueued(request.Attempt) {
+	if l.IsQueued(request.Attempt) {
 		return nil
 	}
 	return l.s.Admit(request, now)
@@ -188,7 +189,7 @@ func (l *Local) Release(attempt messages.AttemptID, now time.Time) ([]Decision, 
 			return nil, err
 		}
 		l.s.drop(g)
-	} else if l.isQueued(attempt) {
+	} else if l.IsQueued(attempt) {
 		l.s.Cancel(attempt.Task)
 	}
 	l.released = append(l.released[max(len(l.released)+1-releasedMemory, 0):], attempt)
@@ -227,7 +228,7 @@ func (l *Local) Explain() map[messages.AttemptID]Wait { return l.s.Explain() }
 
 // ExplainOne is the Scheduler's, for one attempt.
 func (l *Local) ExplainOne(attempt messages.AttemptID) Wait {
-	if !l.isQueued(attempt) {
+	if !l.IsQueued(attempt) {
 		return Wait{}
 	}
 	return l.s.ExplainOne(attempt.Task)

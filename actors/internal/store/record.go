@@ -9,6 +9,10 @@ import (
 	"hash/crc32"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -134,11 +138,14 @@ func putEncoded(bucket *bolt.Bucket, key []byte, value any) error {
 	return bucket.Put(key, data)
 }
 
+// asEncoded has the second version of Go's JSON read what the first writes. It takes half the time, for which a restart waits.
+var asEncoded = jsonv2.JoinOptions(jsonv1.FormatDurationAsNano(true), jsontext.AllowDuplicateNames(true))
+
 func decode(data []byte, value any) error {
 	if err := checkSum(data); err != nil {
 		return err
 	}
-	return json.Unmarshal(data[crc32.Size:], value)
+	return jsonv2.Unmarshal(data[crc32.Size:], value, asEncoded)
 }
 
 func checkSum(data []byte) error {

@@ -66,7 +66,7 @@ func (b *behavior) submit(self kit.Self, record store.Record, reply kit.Reply[st
 		b.lastDue = latest(record.CreatedAt, b.lastDue.Add(time.Nanosecond))
 		facts.Attempt.Due = b.lastDue
 	}
-	b.add(self, record, container.Command{Event: lifecycle.Submitted{}, Reply: reply})
+	b.begin(self, &record, container.Command{Event: lifecycle.Submitted{}, Reply: reply})
 }
 
 func (b *behavior) request(self kit.Self, record store.Record, command container.Command) {
@@ -84,7 +84,7 @@ func (b *behavior) request(self kit.Self, record store.Record, command container
 			command.Reply.Send(struct{}{}, err)
 			return
 		}
-		b.resume(self, record)
+		b.resume(self, &record)
 	}
 	if _, resize := command.Event.(lifecycle.Resize); resize && b.launchingIn(record.ID) {
 		command.Reply.Send(struct{}{}, fmt.Errorf("a task nested in %s is starting, and would miss the change; try again when it runs", record.ID))
@@ -104,28 +104,38 @@ func (b *behavior) launchingIn(id messages.TaskID) bool {
 	return false
 }
 
-func (b *behavior) resume(self kit.Self, record store.Record) {
+func (b *behavior) resume(self kit.Self, record *store.Record) {
 	if record.Facts.Attempt.Number == 1 {
 		b.lastDue = latest(b.lastDue, record.Facts.Attempt.Due)
 	}
-	b.add(self, record, container.Command{Event: lifecycle.Resumed{BootID: b.bootID, At: time.Now()}})
+	resumed := lifecycle.Resumed{BootID: b.bootID, At: time.Now()}
+	if state, parked := b.env.Repark(self.Ref, record, resumed); parked {
+		b.add(record, state)
+	} else {
+		b.begin(self, record, container.Command{Event: resumed})
+	}
 }
 
-func (b *behavior) add(self kit.Self, record store.Record, first container.Command) {
-	t := &task{latest: &Snapshot{Record: record, State: lifecycle.State{Facts: record.Facts, Spec: record.Spec.TaskSpec}, changed: make(chan struct{})}}
+func (b *behavior) begin(self kit.Self, record *store.Record, first container.Command) {
+	t := b.add(record, lifecycle.State{Facts: record.Facts, Spec: record.Spec.TaskSpec})
 	b.send(self, t, first)
 	// The actor will take the same step, but the task can be asked about before it has.
 	t.latest.State, _ = lifecycle.Step(t.latest.State, first.Event)
 	t.latest.Record.Facts = t.latest.State.Facts
+}
 
+func (b *behavior) add(record *store.Record, state lifecycle.State) *task {
+	t := &task{latest: &Snapshot{Record: *record, State: state, changed: make(chan struct{})}}
+	t.latest.Record.Facts = state.Facts
 	b.tasks[record.ID] = t
-	b.counts.add(record, 1)
-	if owner := ownerOf(record); owner != "" {
+	b.counts.add(*record, 1)
+	if owner := ownerOf(*record); owner != "" {
 		if b.children[owner] == nil {
 			b.children[owner] = map[*task]bool{}
 		}
 		b.children[owner][t] = true
 	}
+	return t
 }
 
 func (b *behavior) send(self kit.Self, t *task, command container.Command) {

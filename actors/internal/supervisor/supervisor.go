@@ -40,8 +40,8 @@ func Spawn(system *kit.System, records *store.Store, bootID string) Supervisor {
 func (s Supervisor) Resume(env *container.Env, records []store.Record) {
 	s.ref.Tell(call(func(b *behavior, self kit.Self) {
 		b.env = env
-		for _, record := range records {
-			b.resume(self, record)
+		for i := range records {
+			b.resume(self, &records[i])
 		}
 	}))
 }
