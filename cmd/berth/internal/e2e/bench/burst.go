@@ -39,5 +39,5 @@ func measureBurst(ctx context.Context, b *bench) []result {
 	}
 	samples := b.interleave(ctx, 4, berth, floor)
 	what := fmt.Sprintf("%d short tasks at once", count)
-	return []result{{what: what, unit: "a second", berth: samples[0], peerName: "floor", peer: samples[1], atLeast: 0.90, profile: p}}
+	return []result{{what: what, unit: "a second", berth: samples[0], peerName: "floor", peer: samples[1], atLeast: 0.95, profile: p}}
 }

@@ -28,7 +28,7 @@ func measureCommand(ctx context.Context, b *bench) []result {
 	samples := b.interleave(ctx, 20,
 		func() float64 { return timed(sideBerth, n.berth(ctx, "run", "--rm", "--gpus", "1", image, "true")) },
 		func() float64 { return timed(sideDocker, n.dockerRun()) })
-	return []result{{what: "`berth run --rm --gpus 1 … true`", unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 1, profile: p}}
+	return []result{{what: "`berth run --rm --gpus 1 … true`", unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 0.80, profile: p}}
 }
 
 // measureDocker times one docker command, through berth and on the engine itself.

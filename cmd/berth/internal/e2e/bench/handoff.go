@@ -95,7 +95,7 @@ func measureHandOff(ctx context.Context, b *bench) []result {
 	floor, eager := n.floorHandOffs(ctx, p, sideFloor), n.floorHandOffs(ctx, p, sideEager)
 	samples := b.interleave(ctx, 20, n.handOffs(ctx, p, (*relay).task), floor, b.nomadHandOffs(ctx), eager)
 	return []result{
-		{what: "Hand-off of a GPU", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 0.90, profile: p},
+		{what: "Hand-off of a GPU", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 0.85, profile: p},
 		{what: "Hand-off of a GPU", unit: "ms", berth: samples[0], peerName: "Nomad", peer: samples[2], atMost: 0.45},
 	}
 }

@@ -27,7 +27,7 @@ func measureLaunch(ctx context.Context, b *bench) []result {
 		return milliseconds(heard.Sub(began))
 	}
 	samples := b.interleave(ctx, 20, n.launches(ctx, spec, p), floor)
-	return []result{{what: "Launch, to the first output", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 1.10, profile: p}}
+	return []result{{what: "Launch, to the first output", unit: "ms", berth: samples[0], peerName: "floor", peer: samples[1], atMost: 1.05, profile: p}}
 }
 
 func (n node) launches(ctx context.Context, spec *berthv1.TaskSpec, p *profile) trial {

@@ -18,14 +18,17 @@ const (
 	// sleeperNetwork is the private engine's own, which halves the time that they take to start.
 	sleeperNetwork = "host"
 	// idleWindow holds one turn of the daemon's slowest frequent chore, the search for orphans.
-	idleWindow = 30 * time.Second
+	idleWindow  = 30 * time.Second
+	restingTime = 10 * time.Second
 )
 
 // measureMemory has berth and Nomad run the same sleeping tasks. Nomad starts
 // its own while berth's daemon is watched idling.
 func measureMemory(ctx context.Context, b *bench) []result {
 	n, count := b.startNode(ctx), b.size(50, 2)
-	alone, private := n.memoryAfterATask(ctx)
+	n.Finish(ctx, n.launch(ctx, shellTask(1, "true")))
+	n.RemoveTasks(ctx)
+	private, alone := n.restingMemory(ctx), pss(n.ownProcesses(nil)...) // No other process shares the program's pages yet.
 	executors := n.startSleepers(ctx, count)
 	own := n.ownProcesses(executors)
 	var (
@@ -44,22 +47,19 @@ func measureMemory(ctx context.Context, b *bench) []result {
 	return []result{
 		{what: what, unit: "MB", berth: berth, atMost: 6},
 		{what: what, unit: "MB", berth: berth, peerName: "Nomad's helpers", peer: helpers, atMost: 0.15},
-		{what: fmt.Sprintf("Idle daemon, after one task; %.0f MB of it is not files' pages", private), unit: "MB", berth: sample{alone}, atMost: 40},
+		{what: fmt.Sprintf("Idle daemon after one task, files' pages aside; with them %.0f MB", alone), unit: "MB", berth: sample{private}, atMost: 16},
 		{what: idle, unit: "MB", berth: sample{daemon}, atMost: 40},
 		{what: idle, unit: "% of a core", berth: sample{load}, atMost: 0.5},
 	}
 }
 
-// memoryAfterATask counts the spare executor too. No other process shares the program's pages.
-func (n node) memoryAfterATask(ctx context.Context) (all, private float64) {
-	n.Finish(ctx, n.launch(ctx, shellTask(1, "true")))
-	n.RemoveTasks(ctx)
-	rig.Check(rig.Pause(ctx, rest))
-	own := n.ownProcesses(nil)
-	for _, pid := range own {
+// restingMemory is the MB of the daemon and its helpers that are not files' pages, after a while with no call.
+func (n node) restingMemory(ctx context.Context) (private float64) {
+	rig.Check(rig.Pause(ctx, time.Duration(n.bench.size(int(restingTime), int(rest)))))
+	for _, pid := range n.ownProcesses(nil) {
 		private += privateMemory(pid)
 	}
-	return pss(own...), private
+	return private
 }
 
 // startSleepers returns the executors' pids once all the tasks run. The first holds the GPU.

@@ -18,9 +18,13 @@ func measureQueue(ctx context.Context, b *bench) []result {
 	// With the task that holds the GPU, and one that comes and goes, the first is full.
 	many, few := b.size(19_998, 200), 100
 	long, short := b.nodeWithQueue(ctx, many), b.nodeWithQueue(ctx, few)
+	each := (long.restingMemory(ctx) - short.restingMemory(ctx)) * 1000 / float64(many-few)
 	samples := b.interleave(ctx, 20, func() float64 { return long.timeFirstScreen(ctx) }, func() float64 { return short.timeFirstScreen(ctx) })
 	what := fmt.Sprintf("The first screen of `berth ps`, with %d queued", many)
-	return []result{{what: what, unit: "ms", berth: samples[0], peerName: fmt.Sprint("with ", few), peer: samples[1], atMost: 2}}
+	return []result{
+		{what: what, unit: "ms", berth: samples[0], peerName: fmt.Sprint("with ", few), peer: samples[1], atMost: 2},
+		{what: fmt.Sprintf("Memory for each of %d queued tasks", many), unit: "KB", berth: sample{each}, atMost: 8},
+	}
 }
 
 func (b *bench) nodeWithQueue(ctx context.Context, queued int) node {

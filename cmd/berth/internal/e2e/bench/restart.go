@@ -37,7 +37,7 @@ func measureRestart(ctx context.Context, b *bench) []result {
 	}
 	samples := b.interleave(ctx, 10, berth, func() float64 { return timeCommand(n.dockerRun()) })
 	what := fmt.Sprintf("Restart, with %d running and %d queued", running, queued)
-	return []result{{what: what, unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 3, profile: p}}
+	return []result{{what: what, unit: "ms", berth: samples[0], peerName: "`docker run --rm`", peer: samples[1], atMost: 1.5, profile: p}}
 }
 
 // expect waits until just so many tasks run, and just so many have a place in the queue.
