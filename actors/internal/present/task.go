@@ -204,7 +204,9 @@ func redact(task *berthv1.Task, state lifecycle.State) {
 	// Any other reason can quote the engine, and so a command or a path.
 	inQueue := task.GetState() == berthv1.TaskQueued && task.GetQueuePosition() > 0
 	tallying := state.Phase == lifecycle.RunningArray && state.Waiting == ""
-	if !inQueue && !tallying && state.Phase != lifecycle.Awaiting {
+	if state.Phase == lifecycle.BackingOff {
+		task.Reason = "pausing before its next attempt"
+	} else if !inQueue && !tallying && state.Phase != lifecycle.Awaiting {
 		task.Reason = ""
 	}
 }

@@ -18,6 +18,13 @@ func TestOthersSeeOnlyPublicAnnotations(t *testing.T) {
 	}
 }
 
+func TestOthersSeeThatATaskPausesButNotWhy(t *testing.T) {
+	task := &berthv1.Task{State: berthv1.TaskQueued, Reason: "restarting after a pause of 4s (/home/ada/secret is missing)"}
+	if redact(task, lifecycle.State{Phase: lifecycle.BackingOff}); task.GetReason() != "pausing before its next attempt" {
+		t.Errorf("got %q", task.GetReason())
+	}
+}
+
 func TestAWaitingTaskSaysWhatEachDependencyMustDo(t *testing.T) {
 	task := &supervisor.Snapshot{State: lifecycle.State{Phase: lifecycle.Awaiting}}
 	task.Record.Spec.TaskSpec = &berthv1.TaskSpec{After: []string{"afterany:ada/tidy", "afterok:data", "afternotok:cc"}}

@@ -36,10 +36,15 @@ func (f *Fleet) client(node, address string, caller messages.Identity) berthv1.B
 	return peers.Agent{Client: f.dialer.Shared(node), Caller: caller}.At(address)
 }
 
-// others lists the rest of the fleet, or says why it can't.
-func (f *Fleet) others(ctx context.Context) (nodes []*berthv1.Node, missing []string) {
+// Nodes are the last known, if etcd is slow.
+func (f *Fleet) Nodes(ctx context.Context) (*berthv1.ListNodesResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, f.patience)
 	defer cancel()
+	return f.Node.Nodes(ctx)
+}
+
+// others lists the rest of the fleet, or says why it can't.
+func (f *Fleet) others(ctx context.Context) (nodes []*berthv1.Node, missing []string) {
 	list, err := f.Nodes(ctx)
 	if err != nil {
 		return nil, []string{"the other nodes are not known: " + err.Error()}

@@ -25,6 +25,7 @@ type View interface {
 	Trace(ctx context.Context, caller messages.Identity, reference string) (id string, _ []*berthv1.Span, _ error)
 	// Events emits a message with no task, and then each change of any task's state.
 	Events(ctx context.Context, caller messages.Identity, emit func(*berthv1.WatchEventsResponse) error) error
+	Nodes(context.Context) (*berthv1.ListNodesResponse, error)
 	History(context.Context, messages.Identity) (*berthv1.GetHistoryResponse, error)
 	Usage(ctx context.Context, caller messages.Identity, request *berthv1.GetUsageRequest) (*berthv1.GetUsageResponse, error)
 	// Locate returns an actors.ElsewhereError if node names another, and nil if it is empty or this one.

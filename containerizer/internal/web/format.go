@@ -26,9 +26,9 @@ const (
 
 func formatters() template.FuncMap {
 	return template.FuncMap{
-		"text": text, "label": label, "reference": reference, "hue": hue, "gpuName": gpuName, "gpusOf": gpusOf,
+		"text": text, "label": label, "reference": reference, "hue": hue, "gpuName": gpuName, "gpusOf": gpusOf, "waitsFor": waitsFor,
 		"age": typed.FormatAge, "elapsed": typed.FormatElapsed, "gibibytes": gibibytes,
-		"number": display.Number, "resources": display.Resources, "times": display.Times, "progressOf": progressOf, "size": size,
+		"number": display.Number, "resources": display.Resources, "times": display.Times, "progressOf": progressOf, "size": size, "used": display.Used,
 		"since": func(then *timestamppb.Timestamp, now time.Time) string {
 			return typed.FormatAge(now.Sub(then.AsTime()))
 		},
@@ -57,7 +57,20 @@ func text(written string) string {
 	return string(runes)
 }
 
-func label(task *berthv1.Task) string { return text(display.Label(task)) }
+func label(task *berthv1.Task) string { return text(called(task, task.GetName())) }
+
+// called takes the task's name, which for one of an array's is the array's.
+func called(task *berthv1.Task, name string) string {
+	if task.GetArrayId() != "" && name != "" {
+		return fmt.Sprintf("%s[%d]", name, task.GetArrayIndex())
+	}
+	return display.Label(task)
+}
+
+// waitsFor is a queued task's reason, less the place that stands beside it.
+func waitsFor(task *berthv1.Task) string {
+	return text(strings.TrimSuffix(task.GetReason(), fmt.Sprintf("; number %d in the queue", task.GetQueuePosition())))
+}
 
 // reference is the name by which anyone's commands know the task.
 func reference(task *berthv1.Task) string {
@@ -117,7 +130,7 @@ func wantedGPUs(request *berthv1.GpuRequest) string {
 	case request.GetCount() > 1:
 		return fmt.Sprintf("%g GPUs", request.GetCount())
 	}
-	return "none"
+	return "no GPU"
 }
 
 func gibibytes(bytes uint64) string { return fmt.Sprintf("%.0f", float64(bytes)/(1<<30)) }

@@ -19,7 +19,7 @@ const maxIndent = 4
 type overview struct {
 	Now time.Time
 	Key pageKey
-	// Problems are with the GPUs, or with the page itself.
+	// Problems are with the GPUs or the nodes, or with the page itself.
 	Problems                    []string
 	RolesProblem                string
 	Simulated, Fleet            bool
@@ -57,7 +57,8 @@ type roleRow struct {
 
 func (s *Server) drawOverview(key pageKey) frame {
 	var (
-		history              *berthv1.GetHistoryResponse
+		history              history
+		nodes                *berthv1.ListNodesResponse
 		usage                *berthv1.GetUsageResponse
 		historyErr, usageErr error
 		asking               sync.WaitGroup
@@ -65,18 +66,22 @@ func (s *Server) drawOverview(key pageKey) frame {
 	// All at once, since in a fleet each may wait for a silent node.
 	asking.Go(func() { history, historyErr = s.history.Get() })
 	asking.Go(func() { usage, usageErr = s.usage.Get() })
+	asking.Go(func() { nodes, _ = s.nodes.Get() }) // The rest say what is missing.
 	now, err := s.config.Whole.Get()
 	if asking.Wait(); cmp.Or(err, historyErr) != nil {
 		return s.drawNotice(http.StatusServiceUnavailable, noAnswer)
 	}
 	byID, users := make(map[string]*berthv1.Task, len(now.Tasks)), map[string]bool{}
+	history.wholes = maps.Clone(history.wholes)
 	for _, task := range now.Tasks {
-		byID[task.GetId()], users[task.GetUser()] = task, true
+		if byID[task.GetId()], users[task.GetUser()] = task, true; task.RunsOthers() {
+			history.wholes[task.GetId()] = task
+		}
 	}
 	o := overview{
 		Now: now.At, Key: key, Fleet: s.config.InFleet, Simulated: slices.ContainsFunc(now.GPUs, (*berthv1.Gpu).GetSimulated),
-		Problems: problems(now.GPUProblem, slices.Concat(now.Missing, history.GetMissing(), usage.GetMissing()), usageErr),
-		GPUs:     len(now.GPUs), Running: display.Running(now.Tasks), Racks: racksOf(now.GPUs, byID),
+		Problems: problems(now.GPUProblem, nodes.GetNodes(), slices.Concat(now.Missing, history.GetMissing(), usage.GetMissing()), usageErr),
+		GPUs:     len(now.GPUs), Running: display.Running(now.Tasks), Racks: racksOf(now.GPUs, byID, history.wholes),
 		Timeline: newTimeline(now.GPUs, history, key, now.At), Users: slices.Sorted(maps.Keys(users)),
 		Usage: pageOf(userRows(usage.GetUsage()), key, "usage"),
 		Roles: pageOf(roleRows(now.Roles), key, "roles"), RolesProblem: now.RolesProblem,
@@ -88,26 +93,37 @@ func (s *Server) drawOverview(key pageKey) frame {
 	queued, others := display.Queue(slices.DeleteFunc(slices.Clone(now.Tasks), (*berthv1.Task).InGang))
 	slices.Reverse(others)
 	var arrays, tasks []*berthv1.Task
-	for _, task := range key.matching(others, byID) {
+	for _, task := range key.matching(others, history.wholes) {
 		if task.GetArray() != nil {
 			arrays = append(arrays, task)
 		} else {
 			tasks = append(tasks, task)
 		}
 	}
-	for _, task := range key.matching(history.GetEnded(), byID) {
+	for _, task := range key.matching(history.GetEnded(), history.wholes) {
 		if byID[task.GetId()] == nil && !task.InGang() { // The two answers are a moment apart.
 			tasks = append(tasks, task)
 		}
 	}
-	o.Queued, o.Queue = len(queued), pageOf(key.matching(queued, byID), key, "queue")
+	o.Queued, o.Queue = len(queued), pageOf(key.matching(queued, history.wholes), key, "queue")
 	o.Arrays, o.Tasks = pageOf(arrays, key, "arrays"), pageOf(tasks, key, "tasks")
+	for _, rows := range [][]*berthv1.Task{o.Queue.Rows, o.Tasks.Rows} {
+		for i, task := range rows {
+			rows[i] = history.shown(task)
+		}
+	}
 	return s.fill(http.StatusOK, "Status", "overview", o)
 }
 
-func problems(ofGPUs string, missing []string, usageErr error) (all []string) {
+func problems(ofGPUs string, nodes []*berthv1.Node, missing []string, usageErr error) (all []string) {
 	if ofGPUs != "" {
 		all = append(all, ofGPUs)
+	}
+	for _, node := range nodes {
+		// Such a node's GPUs are free, and yet go to nobody.
+		if state := node.GetState(); state == berthv1.NodeUnhealthy || state == berthv1.NodeDrained {
+			all = append(all, strings.TrimSuffix("Node "+node.GetName()+" is "+state+": "+node.GetReason(), ": "))
+		}
 	}
 	if usageErr != nil {
 		missing = append(missing, "the GPU-hours could not be read; `berth usage` says why")
@@ -119,7 +135,7 @@ func problems(ofGPUs string, missing []string, usageErr error) (all []string) {
 	return all
 }
 
-func racksOf(gpus []*berthv1.Gpu, byID map[string]*berthv1.Task) (racks []rack) {
+func racksOf(gpus []*berthv1.Gpu, byID map[string]*berthv1.Task, names wholes) (racks []rack) {
 	for i, gpu := range gpus {
 		if i == 0 || gpu.GetNode() != gpus[i-1].GetNode() {
 			racks = append(racks, rack{Node: gpu.GetNode()})
@@ -128,18 +144,15 @@ func racksOf(gpus []*berthv1.Gpu, byID map[string]*berthv1.Task) (racks []rack) 
 		if gpu.GetState() == berthv1.GpuFree {
 			r.Free++
 		}
-		r.Cards = append(r.Cards, newCard(gpu, byID))
+		r.Cards = append(r.Cards, newCard(gpu, byID, names))
 	}
 	return racks
 }
 
-func newCard(gpu *berthv1.Gpu, byID map[string]*berthv1.Task) card {
+func newCard(gpu *berthv1.Gpu, byID map[string]*berthv1.Task, names wholes) card {
 	c, taken := card{Gpu: gpu}, 0.0
 	for _, id := range gpu.GetTasks() {
-		holder := cmp.Or(byID[id], &berthv1.Task{Id: id})
-		if holder.InGang() {
-			holder = cmp.Or(byID[holder.GetArrayId()], holder)
-		}
+		holder := names.shown(cmp.Or(byID[id], &berthv1.Task{Id: id}))
 		c.Holders = append(c.Holders, holder)
 		if share := holder.GetSpec().GetGpus().GetShare(); share > 0 {
 			c.Shares, taken = append(c.Shares, bar{extent: extent{100 * taken, 100 * share}, Task: holder}), taken+share

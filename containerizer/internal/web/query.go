@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"net/url"
 	"slices"
 	"strconv"
@@ -70,7 +71,7 @@ func (k pageKey) With(name, value string) string {
 func (k pageKey) Filtered() bool { return k.Search != "" || k.User != "" }
 
 // matching returns the tasks that the visitor has asked for. An array's name finds its tasks too.
-func (k pageKey) matching(tasks []*berthv1.Task, byID map[string]*berthv1.Task) []*berthv1.Task {
+func (k pageKey) matching(tasks []*berthv1.Task, names wholes) []*berthv1.Task {
 	if !k.Filtered() {
 		return tasks
 	}
@@ -80,7 +81,7 @@ func (k pageKey) matching(tasks []*berthv1.Task, byID map[string]*berthv1.Task) 
 			return true
 		}
 		facts := strings.ToLower(strings.Join([]string{
-			task.GetUser() + "/" + display.Label(task), task.GetId(), task.GetArrayId(), byID[task.GetArrayId()].GetName(),
+			task.GetUser() + "/" + called(task, cmp.Or(task.GetName(), names[task.GetArrayId()].GetName())), task.GetId(), display.Label(task), task.GetArrayId(),
 			task.GetRole(), task.GetSpec().GetImage(), task.GetNode(), task.GetState(),
 		}, " "))
 		return slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(facts, word) })

@@ -30,6 +30,7 @@ type fakeNode struct {
 	spans    []*berthv1.Span
 	holds    []*berthv1.Hold
 	usage    []*berthv1.Usage
+	nodes    []*berthv1.Node
 	failure  error
 	listings int
 }
@@ -49,6 +50,10 @@ func (n *fakeNode) GPUs(context.Context) (*berthv1.ListGpusResponse, error) {
 	defer n.lock()()
 	n.listings++
 	return &berthv1.ListGpusResponse{Gpus: n.gpus}, n.failure
+}
+
+func (n *fakeNode) Nodes(context.Context) (*berthv1.ListNodesResponse, error) {
+	return &berthv1.ListNodesResponse{Nodes: n.nodes}, nil
 }
 
 func (n *fakeNode) Roles(context.Context) (*berthv1.ListRolesResponse, error) {

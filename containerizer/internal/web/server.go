@@ -60,8 +60,9 @@ type Server struct {
 	config  Config
 	jaeger  *url.URL
 	host    string
-	history *view.Memo[*berthv1.GetHistoryResponse]
+	history *view.Memo[history]
 	usage   *view.Memo[*berthv1.GetUsageResponse]
+	nodes   *view.Memo[*berthv1.ListNodesResponse]
 	frames  frames
 	// streams holds a token for each page that is being kept up to date.
 	streams chan struct{}
@@ -74,7 +75,10 @@ type Server struct {
 
 // Listen binds the address, and serves in the background.
 func Listen(config Config) (*Server, error) {
-	s := &Server{config: config, history: newHistory(config.View), usage: newUsage(config.View), streams: make(chan struct{}, maxStreams)}
+	s := &Server{
+		config: config, streams: make(chan struct{}, maxStreams),
+		history: newHistory(config.View), usage: newUsage(config.View), nodes: view.NewMemo(frameLife, config.View.Nodes),
+	}
 	var err error
 	if s.jaeger, err = parseJaegerURL(config.JaegerURL); err != nil {
 		return nil, err

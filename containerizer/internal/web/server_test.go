@@ -68,6 +68,35 @@ func TestAnArraysMembersAreNamedOnTheirGPUs(t *testing.T) {
 	}), http.StatusOK, "01234567[7]", "6 of 9", "<b>1</b> running")
 }
 
+func TestArraysAndGangsGiveTheirTasksTheirNames(t *testing.T) {
+	t.Parallel()
+	of := func(whole string, index int32) *berthv1.Task {
+		return &berthv1.Task{Id: fmt.Sprint(whole, index), User: "ada", ArrayId: whole, ArrayIndex: index, State: berthv1.TaskQueued}
+	}
+	node := &fakeNode{gpus: []*berthv1.Gpu{{Uuid: "X"}}, tasks: []*berthv1.Task{
+		{Id: "a", Name: "sweep", State: berthv1.TaskRunning, Array: &berthv1.ArrayStatus{}}, of("a", 8), of("a", 9),
+		{Id: "g", Name: "pair", User: "ada", State: berthv1.TaskFinished, Spec: &berthv1.TaskSpec{Nodes: 2}},
+	}}
+	for _, task := range []*berthv1.Task{of("a", 7), of("g", 1), of("removed", 3)} {
+		node.holds = append(node.holds, &berthv1.Hold{Task: task, Gpus: []string{"X"}})
+	}
+	site := serve(t, node)
+	await(t, site, http.StatusOK, "<title>sweep[7], of ada", `"?task=g" tabindex="-1"><title>pair, of ada`, "<title>removed[3], of ada")
+	if page := await(t, site+"?q=ada/sweep[8]", http.StatusOK, ">sweep[8]<"); strings.Contains(page, "[9]") {
+		t.Errorf("the search found another of the array's tasks:\n%s", page)
+	}
+}
+
+func TestThePageSaysWhichNodesStartNothing(t *testing.T) {
+	t.Parallel()
+	page := await(t, serve(t, &fakeNode{nodes: []*berthv1.Node{
+		{Name: "a", State: berthv1.NodeUnhealthy, Reason: "the disk is full"}, {Name: "b", State: berthv1.NodeDrained}, {Name: "c", State: berthv1.NodeReady},
+	}}), http.StatusOK, "Node a is unhealthy: the disk is full<", "Node b is drained<")
+	if strings.Contains(page, "Node c") {
+		t.Errorf("a node that is ready is a problem:\n%s", page)
+	}
+}
+
 func TestATasksPageNamesItWithItsUser(t *testing.T) {
 	t.Parallel()
 	await(t, serve(t, &fakeNode{tasks: []*berthv1.Task{{Id: "a", User: "bob", Name: "train"}}})+"?task=a", http.StatusOK, "<h1>bob/train ")

@@ -2,11 +2,9 @@ package web
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"time"
 
-	"github.com/berth/berth/containerizer/internal/view"
 	"github.com/berth/berth/messages/berthv1"
 	"github.com/berth/berth/messages/typed"
 )
@@ -37,12 +35,6 @@ func extentOf(from, to, axisFrom, axisTo time.Time) extent {
 	const thinnest = 0.3
 	x := min(place(from), 100-thinnest)
 	return extent{X: x, Width: max(place(to)-x, thinnest)}
-}
-
-func newHistory(source view.View) *view.Memo[*berthv1.GetHistoryResponse] {
-	return view.NewMemo(frameLife, func(ctx context.Context) (*berthv1.GetHistoryResponse, error) {
-		return source.History(ctx, view.Anonymous)
-	})
 }
 
 // A hold is one attempt's time on one GPU.
@@ -107,7 +99,7 @@ type bar struct {
 }
 
 // newTimeline shows the named window, or else the shortest that has room for every hold.
-func newTimeline(gpus []*berthv1.Gpu, history *berthv1.GetHistoryResponse, key pageKey, now time.Time) timeline {
+func newTimeline(gpus []*berthv1.Gpu, history history, key pageKey, now time.Time) timeline {
 	holds, longest := holdsBySlot(history.GetHolds(), now), time.Duration(0)
 	for _, ofSlot := range holds {
 		longest = max(longest, now.Sub(ofSlot[0].from))
@@ -121,12 +113,12 @@ func newTimeline(gpus []*berthv1.Gpu, history *berthv1.GetHistoryResponse, key p
 		t.Ticks = append(t.Ticks, typed.FormatDuration(ago)+" ago")
 	}
 	for _, gpu := range gpus {
-		t.Tracks = append(t.Tracks, newTrack(gpu, holds[slot{gpu.GetNode(), gpu.GetUuid()}], now.Add(-shown.length), now))
+		t.Tracks = append(t.Tracks, newTrack(gpu, holds[slot{gpu.GetNode(), gpu.GetUuid()}], history.wholes, now.Add(-shown.length), now))
 	}
 	return t
 }
 
-func newTrack(gpu *berthv1.Gpu, holds []hold, from, now time.Time) track {
+func newTrack(gpu *berthv1.Gpu, holds []hold, names wholes, from, now time.Time) track {
 	t := track{GPU: gpu, Lanes: make([][]bar, 1)}
 	var freeAt [maxLanes]time.Time
 	for _, held := range holds {
@@ -142,7 +134,7 @@ func newTrack(gpu *berthv1.Gpu, holds []hold, from, now time.Time) track {
 			t.Lanes = append(t.Lanes, nil)
 		}
 		freeAt[lane] = held.to
-		t.Lanes[lane] = append(t.Lanes[lane], bar{extentOf(held.from, held.to, from, now), held.GetTask(), held.to.Sub(held.from)})
+		t.Lanes[lane] = append(t.Lanes[lane], bar{extentOf(held.from, held.to, from, now), names.shown(held.GetTask()), held.to.Sub(held.from)})
 	}
 	return t
 }

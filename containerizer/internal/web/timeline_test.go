@@ -39,9 +39,9 @@ func TestAnAttemptsHoldsAreJoinedAndNoneIsDrawnTwice(t *testing.T) {
 }
 
 func TestTimelineFitsItsHoldsAndKeepsSharersApart(t *testing.T) {
-	history := &berthv1.GetHistoryResponse{
+	history := history{GetHistoryResponse: &berthv1.GetHistoryResponse{
 		Holds: []*berthv1.Hold{held("a", 1, "X", 600, 900), held("b", 1, "X", 840, 0), held("c", 1, "X", 960, 0)}, WholeSince: timestamppb.New(second(500)),
-	}
+	}}
 	for _, hold := range history.GetHolds() {
 		hold.Share = 0.5
 	}

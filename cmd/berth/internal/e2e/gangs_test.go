@@ -86,7 +86,8 @@ func aGangIsOneTask(t *testing.T, f *fleet) {
 	wantContains(t, "ps", here.must("ps"), "gpu1,gpu2", "2 in all")
 	f.awaitTotals(f.nodes, map[string]float64{"*": 4})
 	here.gang("next", "true", "--gpus=2")
-	here.awaitStatusPage("<b>2</b> running", "2 GPUs on each of 2 nodes", "gpu1,gpu2", fmt.Sprintf("GPU %d on gpu1; GPU %d on gpu2", gang.GetGpus()[0].GetIndex(), gang.GetGpus()[1].GetIndex()))
+	here.awaitStatusPage("<b>2</b> running", "2 GPUs on each of 2 nodes", "gpu1,gpu2", "<title>pair, of 61101",
+		fmt.Sprintf("GPU %d on gpu1; GPU %d on gpu2", gang.GetGpus()[0].GetIndex(), gang.GetGpus()[1].GetIndex()))
 	_, page, err := here.fetch(new(http.Transport), http.MethodGet, "http://"+statusAddress, "")
 	check(t, err)
 	_, table, _ := strings.Cut(page, `<section id="tasks"`)

@@ -59,7 +59,7 @@ func (s *crowdedScene) timelineOutlastsTheDaemon(t *testing.T) {
 	s.run("exit 1", "--name=twice", "--gpus=device=2", "--restart=on-failure:1").wantCode(1)
 	s.must("run", "--no-image", "--name=bare", "true")
 
-	s.page.awaitText("#tasks", "failed (1)", "finished no image")
+	s.page.awaitText("#tasks", "failed (1)", "finished no image", "peak ", "CPU ")
 	s.page.await(bars+`.replaceAll(/, of 61101, for \w+/g, "")`, "resized\nresized; resized\ntwice; twice")
 	before, err := s.page.evaluate(bars)
 	check(t, err)
@@ -97,6 +97,7 @@ func (s *crowdedScene) cardsShowHoldersAndFaults() {
 
 	s.page.awaitText(".card:nth-child(1)", "a-long-name", "61101", "87%", "°C", " W")
 	s.page.awaitText(".card:nth-child(2)", "quarter", "25%", "half", "61102", "50%", "25% free")
+	s.page.awaitText(".card:nth-child(3)", "sweep[3]")
 	s.page.awaitText(".card:nth-child(5)", "busy", fmt.Sprint("pid ", outsider), "3 / ")
 	s.page.awaitText(".card:nth-child(6)", "unhealthy", "Xid 79")
 	s.page.awaitText("#arrays", "sweep", "2 of 8 finished, 1 failed, 1 running")
@@ -143,7 +144,7 @@ func (s *crowdedScene) aLongQueueCanBeSearched(t *testing.T) {
 	}
 	const names = `[...document.querySelectorAll("#queue .task")].map((e) => e.textContent).join()`
 	s.page.awaitText("#queue .pages", "1–100 of 105")
-	s.page.awaitText("#queue tbody tr", "not available", "number 1 in the queue")
+	s.page.awaitText("#queue tbody tr", "job-000", "not available")
 	s.page.await(`String(/^\d+[mh]\d\d[sm]$/.test(document.querySelector("#queue .start").textContent))`, "true")
 	s.page.inEveryLook(func() { s.page.await(hidden("#queue td:is(.place, .owner, .start, .prose)"), "") })
 	s.page.click(`#queue [rel="next"]`)

@@ -103,7 +103,7 @@ func (s *viewsScene) pageShowsTheNode(t *testing.T) *statusTab {
 	page.awaitText("#connection", "live")
 	page.awaitText("h1", "0 of 2 GPUs free")
 	page.awaitText(".card", "GPU 0", "allocated", "holder", "61101", "5%", "41 °C")
-	page.awaitText("#queue", "waiter", s.task("waiter").GetReason())
+	page.awaitText("#queue", "waiter", "Requested 2 gpus but only 0 available")
 	page.awaitText("#roles", "lab/interns")
 	page.awaitText("#timeline", "holder")
 	page.wantSoundInEveryLook()
