@@ -58,7 +58,10 @@ func NewMetrics(version string) *Metrics {
 	m.endings = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "berth_attempts_ended_total", Help: "Attempts that have ended, by their last state.",
 	}, []string{"state"})
-	// A rate needs a sample from before the first ending.
+	// A rate needs a sample from before the first ending, and an alert one from before the first failure.
+	for _, step := range []string{"isolate", "prepare-logs", "fork-executor"} {
+		m.steps.WithLabelValues(step, "error")
+	}
 	for _, state := range []string{berthv1.TaskFinished, berthv1.TaskFailed, berthv1.TaskKilled} {
 		m.endings.WithLabelValues(state)
 	}

@@ -85,7 +85,7 @@ func TestMetricsKeepTheirNamesAndUnits(t *testing.T) {
 		"berth_gpu_temperature_celsius" + gpu + " 60", "berth_gpu_power_watts" + gpu + " 300",
 		`berth_tasks{state="queued"} 1`, "berth_queue_depth 1", "berth_queue_oldest_seconds 30",
 		"berth_queue_wait_seconds_count 1", "berth_queue_wait_seconds_sum 2",
-		`berth_step_duration_seconds_sum{outcome="error",step="allocate"} 2`,
+		`berth_step_duration_seconds_sum{outcome="error",step="allocate"} 2`, `berth_step_duration_seconds_count{outcome="error",step="isolate"} 0`,
 		`berth_attempts_ended_total{state="killed"} 1`, `berth_attempts_ended_total{state="failed"} 0`,
 		"berth_task_cpu_seconds_total" + task + " 1.5", "berth_task_memory_bytes" + task + " 4096", "berth_task_gpus" + task + " 2",
 		"berth_task_gpu_load_ratio" + task + " 0.75", "berth_task_gpu_memory_used_bytes" + task + " 120",

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -112,12 +113,11 @@ func (s scrape) observeTasks(cgroups Cgroups) {
 			s.observe("berth_task_cpu_seconds_total", "The processor time of a task's present attempt.", used.CPU.Seconds(), labels...)
 			s.observe("berth_task_memory_bytes", "A task's working set.", float64(used.MemoryBytes), labels...)
 		}
-		if share := task.GetSpec().GetGpus().GetShare(); share > 0 {
-			s.observe("berth_task_gpus", "The GPUs that a task holds, or its share of one.", share, labels...)
-			continue
+		share := task.GetSpec().GetGpus().GetShare()
+		s.observe("berth_task_gpus", "The GPUs that a task holds, or its share of one.", cmp.Or(share, float64(len(task.GetGpus()))), labels...)
+		if share == 0 {
+			s.observeHeldGPUs(task, labels)
 		}
-		s.observe("berth_task_gpus", "The GPUs that a task holds, or its share of one.", float64(len(task.GetGpus())), labels...)
-		s.observeHeldGPUs(task, labels)
 	}
 }
 
