@@ -35,12 +35,12 @@ type Disks struct {
 
 	// The rest is Relieve's alone. roomyAt is when no disk was last seen full.
 	roomyAt time.Time
-	samples map[shortage]Sample
+	samples map[shortage]fullDisk
 }
 
 // NewDisks allows for a task that ended while the daemon was away, and is given its outcome about now.
 func NewDisks(n *node.Node) *Disks {
-	return &Disks{node: n, roomyAt: time.Now().Add(-time.Minute), samples: map[shortage]Sample{}}
+	return &Disks{node: n, roomyAt: time.Now().Add(-time.Minute), samples: map[shortage]fullDisk{}}
 }
 
 // A measured task has files on the node.
@@ -119,7 +119,7 @@ func (d *Disks) Relieve(ctx context.Context) error {
 		}
 		short := shortage{disk.Device, disk.Bytes.Lacking == 0}
 		now := short.sample(disk, tasks)
-		if filler, found := now.Filler(d.samples[short]); found {
+		if filler, found := now.filler(d.samples[short]); found {
 			if task := find(filler.ID); !task.leaving {
 				d.node.Log.Warn("stopping a task that is filling the disk", "task", task.ID, "user", task.user, "disk", disk.Path)
 				cause := fmt.Sprintf("its own files were filling the disk of %s; write large files to a mount", disk.Path)
@@ -127,7 +127,7 @@ func (d *Disks) Relieve(ctx context.Context) error {
 			}
 		}
 		d.samples[short] = now
-		relief := now.Relief(d.roomyAt)
+		relief := now.relief(d.roomyAt)
 		for _, id := range relief {
 			d.node.Log.Warn("deleting the files of a task that filled the disk", "task", id, "user", find(id).user, "disk", disk.Path)
 			err = errors.Join(err, d.node.Executor.DeleteFiles(ctx, find(id).attempt, "they filled the disk of "+disk.Path))
@@ -139,14 +139,14 @@ func (d *Disks) Relieve(ctx context.Context) error {
 	return nil
 }
 
-func (s shortage) sample(disk messages.Disk, tasks []measured) Sample {
+func (s shortage) sample(disk messages.Disk, tasks []measured) fullDisk {
 	room, amount := disk.Bytes, func(size messages.Size) int64 { return size.Bytes }
 	if s.inodes {
 		room, amount = disk.Inodes, func(size messages.Size) int64 { return size.Inodes }
 	}
-	sample := Sample{At: time.Now(), Used: room.Used, Free: room.Free, Lacking: room.Lacking}
+	sample := fullDisk{At: time.Now(), Used: room.Used, Free: room.Free, Lacking: room.Lacking}
 	for _, task := range tasks {
-		use := Use{Task: task.Task, Succeeded: task.succeeded}
+		use := holding{Task: task.Task, Succeeded: task.succeeded}
 		if disk.Sandboxes {
 			use.Files = amount(task.Sandbox)
 		}
