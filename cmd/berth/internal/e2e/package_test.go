@@ -42,7 +42,7 @@ func TestThePackageInstallsAndRunsATask(t *testing.T) {
 
 	wantContains(t, "the group", inside("getent group berth"), "berth:")
 	files := inside("dpkg --listfiles berth")
-	wantContains(t, "the package", files, "/systemd/system/berth.service", "/man1/berth-run.1.gz", "/completions/berth", "/usr/bin/containerd-shim-berth-v2")
+	wantContains(t, "the package", files, "/systemd/system/berth.service", "/man1/berth-run.1.gz", "/completions/berth", "/usr/bin/containerd-shim-berth-v2", "/CHANGELOG.md")
 	for file := range strings.Lines(inside("tar -tf " + out + "/berth_1.0_linux_*.tar.gz")) {
 		wantContains(t, "the package", files, "/"+file)
 	}
