@@ -29,6 +29,11 @@ type Notifier struct {
 // A happening is an event of a task, with the words that follow the task's name.
 type happening struct{ event, words string }
 
+// breaches are all that a summary says of a cause, since a reason is for the owner alone.
+var breaches = map[string]string{
+	berthv1.BreachMemory: ", out of memory", berthv1.BreachTime: ", at its time limit", berthv1.BreachHealth: ", unhealthy",
+}
+
 // Stepped tells of whatever is news in a change of a task's state.
 func (n *Notifier) Stepped(record store.Record, before, after lifecycle.State) {
 	if n == nil {
@@ -81,7 +86,7 @@ func (n *Notifier) tell(h happening, snapshot *supervisor.Snapshot) {
 	for _, g := range task.GetGpus() {
 		g.State, g.Reason = "", ""
 	}
-	summary := fmt.Sprintf("%s/%s %s", task.GetUser(), display.Label(task), h.words)
+	summary := fmt.Sprintf("%s/%s %s%s", task.GetUser(), display.Label(task), h.words, breaches[task.GetBreach()])
 	if used := display.Used(task); used != "" {
 		summary += " (" + used + ")"
 	}

@@ -87,6 +87,7 @@ esac`)
 	train := n.submit(steps("dd if=/dev/zero of=$BERTH_SANDBOX/data bs=1M count=100", "dd if=/dev/zero of=/dev/null bs=40M count=20", until("trained"), "exit 7"),
 		"--name=train", "--gpus=device=0", "--notify=start,fail", "-e", "TOKEN="+viewsSecret)
 	quiet := n.submit("true", "--notify=fail")
+	late := n.submit(forever, "--time-limit=100ms", "--notify=fail")
 	array := n.submit("true", "--array=0-1", "--notify=start,end")
 	n.awaitNotices(array, "start", "end")
 	dependent := n.submit("true", "--after=train", "--notify=start,end")
@@ -102,6 +103,7 @@ esac`)
 	wantEqual(t, "the faulty GPU", n.awaitNotices("", "gpu-fault").GetGpu().GetUuid(), gpus[1].UUID)
 	n.awaitShared("mail", "sendmail -i -- root\nTo: root\nSubject: [berth] GPU 1 is out of use: Xid 79")
 	n.awaitNotices(quiet)
+	wantContains(t, "the cause", n.awaitNotices(late, "fail").GetSummary(), ", at its time limit")
 
 	// The next daemon repeats the notice that was cut short, and tells of what ended meanwhile.
 	n.awaitNotices(hangs, "start")
