@@ -63,6 +63,7 @@ func (d *assembly) serve(ctx context.Context, declared messages.Declared) (err e
 	if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
 		d.Logger.Warn("could not tell systemd that the daemon is ready", "error", err)
 	}
+	go trimMemory(ctx)
 	return server.Serve(ctx)
 }
 

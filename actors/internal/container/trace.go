@@ -68,6 +68,8 @@ func (c *container) stepError(before lifecycle.State, name string) string {
 	switch {
 	case name != stepSpans[before.Phase] || c.state.Phase <= lifecycle.Running || before.Phase > lifecycle.Running:
 		return ""
+	case !c.state.Doomed():
+		return "" // It was only to be created.
 	case c.state.Attempt.Failure != "":
 		return c.state.Attempt.Failure
 	default:

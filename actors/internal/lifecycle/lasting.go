@@ -53,7 +53,9 @@ func (s State) start(e Start) (State, Effects) {
 	}
 	s = s.reopened(e.At)
 	again := s.Attempt.Outcome
-	again.Started, again.FirstLaunch, again.Reason = true, true, "keeping its files for the next start"
+	if again.Started, again.FirstLaunch = true, true; !s.Unstarted {
+		again.Reason = "keeping its files for the next start"
+	}
 	s.Lasting, s.Unstarted, s.After, s.TimeLimit = true, false, nil, e.TimeLimit
 	return s.wake()
 }
