@@ -78,6 +78,10 @@ func editBundle() error {
 	if err := enterPrivate(); err != nil {
 		return fmt.Errorf("mount %s: %w", private, err)
 	}
+	// runc would count the container's keyring among its owner's, of which the kernel allows 200.
+	if _, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0); err != nil && !errors.Is(err, unix.ENOSYS) {
+		return fmt.Errorf("make a keyring: %w", err)
+	}
 	if err := errors.Join(ns.enclose(&spec, filepath.Base(bundle)), os.Chdir(bundle)); err != nil {
 		return err
 	}
@@ -154,6 +158,7 @@ for argument; do
 	esac
 	[ "$last" != --bundle ] || argument=%s
 	set -- "$@" "$argument"
+	[ "$argument" != create ] || set -- "$@" --no-new-keyring
 	last=$argument
 done
 exec '%s' %s "$@"
