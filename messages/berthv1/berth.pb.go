@@ -7,13 +7,14 @@
 package berthv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -1037,7 +1038,9 @@ type LaunchRequest struct {
 	// Only checks. The answer's task has no id.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// The task only gets its image and files, on the node that is called, and waits for StartTask.
-	Create        bool `protobuf:"varint,10,opt,name=create,proto3" json:"create,omitempty"`
+	Create bool `protobuf:"varint,10,opt,name=create,proto3" json:"create,omitempty"`
+	// Optional. The id that GetImage has just given for the spec's image, which is then not looked up again.
+	ImageId       string `protobuf:"bytes,11,opt,name=image_id,json=imageId,proto3" json:"image_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1105,6 +1108,13 @@ func (x *LaunchRequest) GetCreate() bool {
 		return x.Create
 	}
 	return false
+}
+
+func (x *LaunchRequest) GetImageId() string {
+	if x != nil {
+		return x.ImageId
+	}
+	return ""
 }
 
 type LaunchResponse struct {
@@ -3887,14 +3897,15 @@ const file_berthv1_berth_proto_rawDesc = "" +
 	"attributes\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9f\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xba\x01\n" +
 	"\rLaunchRequest\x12&\n" +
 	"\x04spec\x18\x01 \x01(\v2\x12.berth.v1.TaskSpecR\x04spec\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12#\n" +
 	"\rregistry_auth\x18\x03 \x01(\tR\fregistryAuth\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x16\n" +
 	"\x06create\x18\n" +
-	" \x01(\bR\x06create\"4\n" +
+	" \x01(\bR\x06create\x12\x19\n" +
+	"\bimage_id\x18\v \x01(\tR\aimageId\"4\n" +
 	"\x0eLaunchResponse\x12\"\n" +
 	"\x04task\x18\x01 \x01(\v2\x0e.berth.v1.TaskR\x04task\"$\n" +
 	"\x0eGetTaskRequest\x12\x12\n" +

@@ -106,7 +106,7 @@ func (a *Admission) admit(ctx context.Context, caller messages.Identity, request
 	}
 	record = newRecord(ctx, caller, spec)
 	record.Facts.Lasting, record.Facts.Unstarted = lasting, request.GetCreate()
-	record.Key, record.RegistryAuth, record.SandboxDirectory = request.GetKey(), request.GetRegistryAuth(), a.SandboxDirectory
+	record.Key, record.RegistryAuth, record.ShownImage, record.SandboxDirectory = request.GetKey(), request.GetRegistryAuth(), request.GetImageId(), a.SandboxDirectory
 	if spec.GetParent() != "" {
 		err = a.nest(ctx, caller, &record)
 	} else {

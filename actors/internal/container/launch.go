@@ -42,7 +42,7 @@ func (s *step) pull(ctx context.Context) (err error) {
 
 // PullRequest asks for a task's image.
 func PullRequest(record store.Record) executor.PullRequest {
-	return executor.PullRequest{Image: record.Spec.GetImage(), Policy: record.Spec.GetPull(), Auth: record.RegistryAuth, Owner: record.Confined}
+	return executor.PullRequest{Image: record.Spec.GetImage(), Policy: record.Spec.GetPull(), Auth: record.RegistryAuth, Shown: record.ShownImage, Owner: record.Confined}
 }
 
 // allocate returns allocator.ErrQueued if the task must wait. The allocator then answers

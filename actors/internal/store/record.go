@@ -38,6 +38,8 @@ type Record struct {
 	Admin *messages.Identity `json:"admin,omitempty"`
 	// RegistryAuth is kept only while the image may have to be pulled.
 	RegistryAuth string `json:"registryAuth,omitempty"`
+	// ShownImage is the launch request's image_id. It is good for a moment, and so is not stored.
+	ShownImage string `json:"-"`
 	// SandboxDirectory is where the task sees its sandbox, in every attempt. Empty is the executor's default.
 	SandboxDirectory string `json:"sandboxDirectory,omitempty"`
 	// Ancestors are the attempts that this task is nested in, from the top.

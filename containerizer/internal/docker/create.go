@@ -93,7 +93,7 @@ func (c *call) create() error {
 	if err := cmp.Or(c.only("name platform"), c.decode(&request)); err != nil {
 		return err
 	}
-	_, image, err := c.image(request.Image) // The client pulls one that is missing.
+	found, image, err := c.image(request.Image) // The client pulls one that is missing.
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (c *call) create() error {
 		return err
 	}
 	// A client that leaves now may yet find its container by name.
-	launched, err := c.API.Launch(c.ctx, &berthv1.LaunchRequest{Spec: spec, Create: true})
+	launched, err := c.API.Launch(c.ctx, &berthv1.LaunchRequest{Spec: spec, Create: true, ImageId: found.GetImage().GetId()})
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,8 @@ type Request struct {
 	Policy string
 	// Auth is the caller's login, as the engine's X-Registry-Auth header has it.
 	Auth string
+	// Shown, if set, is the id that Describe has just given for the name. The engine is then not asked again.
+	Shown string
 	// Owner is nil for an admin. Anyone else's pull makes a tag of their own.
 	Owner *messages.Identity
 }
@@ -54,6 +56,9 @@ func (s *Store) Pull(ctx context.Context, request Request, say func(line string)
 // the same request at the same time share one pull, which ends when the last of them leaves.
 // say is called at most four times a second, and not after Resolve has returned.
 func (s *Store) Resolve(ctx context.Context, request Request, say func(line string)) (messages.Image, error) {
+	if last, is := s.shown.Load(sighting{NamespaceOf(request.Owner), request.Image, request.Shown}); is && request.Policy != "always" {
+		return last.(messages.Image), nil
+	}
 	p, leave := s.pulls.join(request.key(), s.run)
 	defer leave()
 	for told, tick := "", time.Tick(progressInterval); ; {

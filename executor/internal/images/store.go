@@ -41,6 +41,8 @@ type Store struct {
 	holds  holds
 	// pullable has the registries' recent answers to CheckPin, by key.
 	pullable sync.Map
+	// shown has what Describe has found in the last second, by sighting.
+	shown sync.Map
 	// contents has the content of each image that has been listed, by id.
 	contents sync.Map
 }
@@ -61,8 +63,12 @@ func (s *Store) lookUp(ctx context.Context, namespace Namespace, name string) (m
 	} else if err != nil {
 		return messages.Image{}, err
 	}
-	set := slices.DeleteFunc(found.Config.Env, func(pair string) bool { return !strings.Contains(pair, "=") })
-	return messages.Image{ID: found.ID, Env: set, Init: messages.IsInit(found.Config.Entrypoint), Digest: digestIn(name, found.RepoDigests)}, nil
+	return pinned(name, found), nil
+}
+
+func pinned(name string, found image.InspectResponse) messages.Image {
+	set := slices.DeleteFunc(slices.Clone(found.Config.Env), func(pair string) bool { return !strings.Contains(pair, "=") })
+	return messages.Image{ID: found.ID, Env: set, Init: messages.IsInit(found.Config.Entrypoint), Digest: digestIn(name, found.RepoDigests)}
 }
 
 // inspect finds an image that the engine already has: in the namespace, or else

@@ -53,12 +53,21 @@ func (s *Store) List(ctx context.Context, owner *messages.Identity) (tags []*ber
 	return tags, err
 }
 
+// A sighting is an image that a name has meant in a namespace.
+type sighting struct {
+	namespace Namespace
+	name, id  string
+}
+
 // Describe fails with fs.ErrNotExist unless the owner can see such an image.
 func (s *Store) Describe(ctx context.Context, owner *messages.Identity, name string) (*berthv1.GetImageResponse, error) {
 	inspected, err := s.inspect(ctx, NamespaceOf(owner), name)
 	if err != nil {
 		return nil, err
 	}
+	seen := sighting{NamespaceOf(owner), name, inspected.ID}
+	s.shown.Store(seen, pinned(name, inspected))
+	time.AfterFunc(time.Second, func() { s.shown.Delete(seen) })
 	config, _ := json.Marshal(inspected.Config)               // It is plain data.
 	created, _ := time.Parse(time.RFC3339, inspected.Created) // An image need not say.
 	found := &berthv1.GetImageResponse{

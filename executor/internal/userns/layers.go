@@ -4,8 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -47,17 +46,21 @@ func (ns *Namespace) open() (*os.File, error) {
 		}
 		return runs
 	}
-	holder := exec.Command("/bin/sh") // It waits for input.
-	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: convert(ns.UIDs), GidMappings: convert(ns.GIDs)}
-	input, err := holder.StdinPipe()
-	if err == nil {
-		err = holder.Start()
-	}
+	input, feed, err := os.Pipe()
 	if err != nil {
-		return nil, fmt.Errorf("the kernel makes no user namespace: %w", err)
+		return nil, err
 	}
-	defer func() { _ = errors.Join(input.Close(), holder.Wait()) }()
-	return os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Process.Pid))
+	defer input.Close()
+	holder, err := os.StartProcess("/bin/sh", []string{"sh"}, &os.ProcAttr{ // It waits for input.
+		Files: []*os.File{input}, Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: convert(ns.UIDs), GidMappings: convert(ns.GIDs)},
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("the kernel makes no user namespace: %w", err), feed.Close())
+	}
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Pid))
+	_ = feed.Close()
+	_, _ = holder.Wait()
+	return namespace, err
 }
 
 func cloneMapped(source string, mapping *os.File) (tree int, err error) {
@@ -97,7 +100,10 @@ func mountMapped(source, point string, mapping *os.File) error {
 // the upper layer holds the container's own ids, as a commit needs. It changes the working folder.
 func mountLayers(engines string, mapping *os.File) (string, error) {
 	const layers, root = private + "/layers", private + "/root"
-	engines, err := filepath.EvalSymlinks(engines)
+	if err := os.Chdir(engines); err != nil {
+		return "", err
+	}
+	engines, err := unix.Getwd() // It has no links.
 	if err != nil {
 		return "", err
 	}
@@ -109,7 +115,7 @@ func mountLayers(engines string, mapping *os.File) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	err = errors.Join(os.MkdirAll(filepath.Join(home, work), 0o700), os.Mkdir(root, 0o700), os.MkdirAll(enginesRoot, 0o700),
+	err = errors.Join(os.MkdirAll(path.Join(home, work), 0o700), os.Mkdir(root, 0o700), os.MkdirAll(enginesRoot, 0o700),
 		unix.Mount(engines, enginesRoot, "", unix.MS_BIND, ""), mountMapped(home, layers, mapping), os.Chdir(layers))
 	if err != nil {
 		return "", err
@@ -132,11 +138,11 @@ func overlayAt(table, point string) (home, work, options string, err error) {
 		return "", "", "", fmt.Errorf("%s is not a writable overlayfs", point)
 	}
 	upper := strings.TrimPrefix(given[at], "upperdir=")
-	if !filepath.IsAbs(upper) { // The classic store writes it so when there are many layers.
-		upper = filepath.Join(point, "../..", upper)
+	if !path.IsAbs(upper) { // The classic store writes it so when there are many layers.
+		upper = path.Join(point, "../..", upper)
 	}
-	own := filepath.Dir(upper)
-	home, work = filepath.Dir(own), filepath.Join(filepath.Base(own), "work-berth")
+	own := path.Dir(upper)
+	home, work = path.Dir(own), path.Join(path.Base(own), "work-berth")
 	given = slices.DeleteFunc(given, func(option string) bool {
 		name, _, _ := strings.Cut(option, "=")
 		return slices.Contains([]string{"rw", "workdir", "index", "nfs_export"}, name)

@@ -1,7 +1,7 @@
 // Package userns gives a container a user namespace, in which one id is its
 // owner on the node and the others are from a range that is the owner's alone.
 //
-// It imports little, so that Go initializes it early: see init.
+// It imports little, and neither os/exec nor path/filepath, so that Go initializes it early: see init.
 package userns
 
 import (

@@ -5,8 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -32,7 +31,7 @@ const (
 // init takes over a program that was started as the shim. The engine waits for that at
 // each container's start and end, so it must not wait for the other packages to be ready.
 func init() {
-	if filepath.Base(os.Args[0]) == ShimName {
+	if path.Base(os.Args[0]) == ShimName {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", ShimName, runShim())
 		os.Exit(1)
 	}
@@ -43,10 +42,10 @@ func init() {
 func runShim() error {
 	runtime.LockOSThread() // The thread's namespaces become the next program's.
 	containerd, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", os.Getppid()))
-	if err := os.Setenv("PATH", os.Getenv("PATH")+":"+filepath.Dir(containerd)); err != nil {
+	if err := os.Setenv("PATH", os.Getenv("PATH")+":"+path.Dir(containerd)); err != nil {
 		return err
 	}
-	next, err := exec.LookPath(runcShim)
+	next, err := lookPath(runcShim)
 	if err != nil {
 		return err
 	}
@@ -56,6 +55,15 @@ func runShim() error {
 		}
 	}
 	return unix.Exec(next, append([]string{next}, os.Args[1:]...), os.Environ())
+}
+
+func lookPath(program string) (string, error) {
+	for folder := range strings.SplitSeq(os.Getenv("PATH"), ":") {
+		if file := path.Join(folder, program); path.IsAbs(file) && unix.Access(file, unix.X_OK) == nil {
+			return file, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not on containerd's PATH", program)
 }
 
 // editBundle rewrites the config.json of the working folder.
@@ -82,7 +90,7 @@ func editBundle() error {
 	if _, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0); err != nil && !errors.Is(err, unix.ENOSYS) {
 		return fmt.Errorf("make a keyring: %w", err)
 	}
-	if err := errors.Join(ns.enclose(&spec, filepath.Base(bundle)), os.Chdir(bundle)); err != nil {
+	if err := errors.Join(ns.enclose(&spec, path.Base(bundle)), os.Chdir(bundle)); err != nil {
 		return err
 	}
 	if text, err = json.Marshal(spec); err != nil {
@@ -107,7 +115,7 @@ func (ns *Namespace) enclose(spec *specs.Spec, id string) error {
 	linux := spec.Linux
 	user := specs.LinuxNamespace{Type: specs.UserNamespace}
 	if processes := find(linux, specs.PIDNamespace); processes != nil && processes.Path != "" {
-		user.Path = filepath.Join(filepath.Dir(processes.Path), "user") // Only from there can their /proc be mounted.
+		user.Path = path.Join(path.Dir(processes.Path), "user") // Only from there can their /proc be mounted.
 	}
 	linux.Namespaces = append(linux.Namespaces, user)
 	linux.UIDMappings, linux.GIDMappings, spec.Process.User.Umask = ns.UIDs, ns.GIDs, ns.Umask
@@ -165,7 +173,7 @@ exec '%s' %s "$@"
 `
 
 func (ns *Namespace) wrapRunc(spec *specs.Spec) error {
-	runc, err := exec.LookPath("runc")
+	runc, err := lookPath("runc")
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 
@@ -36,8 +36,8 @@ func enterNetwork(linux *specs.Linux) (err error) {
 	return cmp.Or(err, os.Mkdir(sysFolder, 0o755), unix.Mount("sysfs", sysFolder, "sysfs", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
 }
 
-func joinNetwork(path string) error {
-	theirs, err := os.Open(path)
+func joinNetwork(file string) error {
+	theirs, err := os.Open(file)
 	if err != nil {
 		return err
 	}
@@ -62,16 +62,16 @@ func (ns *Namespace) makeDevices(linux *specs.Linux) error {
 		linux.Devices = append(linux.Devices, specs.LinuxDevice{Path: "/dev/" + name, Major: number[0], Minor: number[1]})
 	}
 	for _, device := range linux.Devices {
-		name, inDev := strings.CutPrefix(filepath.Clean(device.Path), "/dev/")
+		name, inDev := strings.CutPrefix(path.Clean(device.Path), "/dev/")
 		if !inDev {
 			return fmt.Errorf("the device %.300q must be under /dev", device.Path)
 		}
-		node, kind := filepath.Join(devFolder, name), uint32(unix.S_IFCHR)
+		node, kind := path.Join(devFolder, name), uint32(unix.S_IFCHR)
 		if device.Type == "b" {
 			kind = unix.S_IFBLK
 		}
 		mode := kind | uint32(cmp.Or(device.FileMode, new(os.FileMode(0o666))).Perm())
-		err := cmp.Or(os.MkdirAll(filepath.Dir(node), 0o755), unix.Mknod(node, mode, int(unix.Mkdev(uint32(device.Major), uint32(device.Minor)))))
+		err := cmp.Or(os.MkdirAll(path.Dir(node), 0o755), unix.Mknod(node, mode, int(unix.Mkdev(uint32(device.Major), uint32(device.Minor)))))
 		if err == nil {
 			err = os.Chown(node, int(*cmp.Or(device.UID, new(uint32))), int(*cmp.Or(device.GID, new(uint32))))
 		}
@@ -81,7 +81,7 @@ func (ns *Namespace) makeDevices(linux *specs.Linux) error {
 	}
 	linux.Devices = nil
 	for name, target := range usualLinks {
-		if err := os.Symlink(target, filepath.Join(devFolder, name)); err != nil {
+		if err := os.Symlink(target, path.Join(devFolder, name)); err != nil {
 			return err
 		}
 	}
@@ -89,7 +89,7 @@ func (ns *Namespace) makeDevices(linux *specs.Linux) error {
 }
 
 func isEnginesVolume(source string) bool {
-	return filepath.Base(source) == "_data" && filepath.Base(filepath.Dir(filepath.Dir(source))) == "volumes"
+	return path.Base(source) == "_data" && path.Base(path.Dir(path.Dir(source))) == "volumes"
 }
 
 // suit makes a mount one that runc can make in the namespace. It may use the name spare.
@@ -103,7 +103,7 @@ func (ns *Namespace) suit(m *specs.Mount, spare, id string, mapping *os.File) (e
 		return nil
 	case isEnginesVolume(m.Source), ns.MappedFolder != "" && strings.HasPrefix(m.Source, ns.MappedFolder+"/"):
 		m.Source, err = spare, mountMapped(m.Source, spare, mapping)
-	case filepath.Base(filepath.Dir(m.Source)) == id: // The engine's hosts, hostname and resolv.conf.
+	case path.Base(path.Dir(m.Source)) == id: // The engine's hosts, hostname and resolv.conf.
 		uid, gid := ns.Root()
 		err = os.Lchown(m.Source, uid, gid)
 	}

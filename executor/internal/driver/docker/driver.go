@@ -42,8 +42,8 @@ type dockerDriver struct {
 	gone  bool
 	// first is the container's first process, while this executor has seen all since its start.
 	first *pidfd.Process
-	// announced means that found has stopped, and is known only from its events and from first.
-	announced bool
+	// announced is set if found has stopped, and is known only from its events and from first.
+	announced *history
 	// exitCode is what the engine's wait returned, if it did.
 	exitCode *int
 	// witnessed are the events that this executor has seen for itself.
@@ -85,7 +85,7 @@ func (d *dockerDriver) Inspect(ctx context.Context) (driver.State, error) {
 // find sets found. The engine will not describe a container while it takes it apart,
 // but some versions announce the exit before they begin, and then that is the answer.
 func (d *dockerDriver) find(ctx context.Context) error {
-	if d.announced {
+	if d.announced != nil {
 		return nil
 	}
 	id := d.Status().Progress.DockerID
@@ -118,10 +118,10 @@ func (d *dockerDriver) find(ctx context.Context) error {
 
 // announce takes a history for the container's state, if that leaves no doubt.
 func (d *dockerDriver) announce(past history) bool {
-	if d.announced = past.isPlainExit(); d.announced {
-		d.gone, d.found = false, dockerContainer{engine: d.engine, state: driver.State{ID: d.found.state.ID, StartedAt: past.startedAt}, finishedAt: past.diedAt, exitCode: past.exitCode}
+	if past.isPlainExit() {
+		d.announced, d.gone, d.found = &past, false, dockerContainer{engine: d.engine, state: driver.State{ID: d.found.state.ID, StartedAt: past.startedAt}, finishedAt: past.diedAt, exitCode: past.exitCode}
 	}
-	return d.announced
+	return d.announced != nil
 }
 
 func (d *dockerDriver) Output(ctx context.Context) error {

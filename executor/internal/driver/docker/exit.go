@@ -29,8 +29,10 @@ func (d *dockerDriver) ended(ctx context.Context) (exit driver.Exit, err error) 
 	if err := d.relay.Complete(ctx); err != nil {
 		return exit, err
 	}
-	past, err := d.history(ctx)
-	if err != nil {
+	var past history
+	if d.announced != nil {
+		past = *d.announced
+	} else if past, err = d.history(ctx); err != nil {
 		return exit, err
 	}
 	exit.Code, exit.At = d.found.exitCode, d.found.finishedAt

@@ -65,7 +65,7 @@ func (d *dockerDriver) follow(ctx context.Context) error {
 	if d.found.state.Running {
 		return cmp.Or(streamErr, errors.New("the connection to the Docker engine broke"))
 	}
-	if !d.announced {
+	if d.announced == nil {
 		select {
 		case <-stopped:
 		case <-time.After(streamGrace):
