@@ -53,6 +53,9 @@ func Running(tasks []*berthv1.Task) (count int) {
 	return count
 }
 
+// Exited reports whether a task has an exit code, which one that was only created has not.
+func Exited(task *berthv1.Task) bool { return task.Ended() && task.GetState() != berthv1.TaskCreated }
+
 // NewestFirst is the order in which tasks are listed.
 func NewestFirst(a, b *berthv1.Task) int {
 	return cmp.Or(b.GetCreatedAt().AsTime().Compare(a.GetCreatedAt().AsTime()), cmp.Compare(a.GetId(), b.GetId()))

@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/messages"
+
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
 )
@@ -76,7 +78,7 @@ func (s *stage) run(ctx context.Context, c *instructions.RunCommand) error {
 		delete(declared, name)
 		delete(proxies, name)
 	}
-	next.Args, next.proxies = pairs(declared), pairs(proxies)
+	next.Args, next.proxies = messages.Pairs(declared), messages.Pairs(proxies)
 
 	if err := c.Expand(func(word string) (string, error) { return s.expand(ctx, word) }); err != nil {
 		return err

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/messages"
+
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
@@ -177,18 +179,11 @@ func (s *stage) expandWith(ctx context.Context, lex *shell.Lex, word string) (_ 
 			return "", err
 		}
 	}
-	word, _, err = lex.ProcessWord(word, shell.EnvsFromSlice(append(pairs(s.args), defaults.Env...)))
+	word, _, err = lex.ProcessWord(word, shell.EnvsFromSlice(append(messages.Pairs(s.args), defaults.Env...)))
 	if len(word) > maxDockerfileBytes {
 		return "", fmt.Errorf("with its variables filled in, a value is larger than %d MiB, which is the limit", maxDockerfileBytes>>20)
 	}
 	return word, err
-}
-
-func pairs(values map[string]string) (pairs []string) {
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		pairs = append(pairs, name+"="+values[name])
-	}
-	return pairs
 }
 
 // quote makes one word of any text, for a shell or for the engine.

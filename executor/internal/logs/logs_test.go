@@ -41,7 +41,7 @@ func TestEveryByteIsReadOrCountedAsMissed(t *testing.T) {
 		var written []byte
 		var streams []Stream
 		// check verifies frames against what was written, and moves offset past them.
-		check := func(offset *uint64) Emit {
+		check := func(offset *uint64) emitFunc {
 			return func(frame Frame, missed uint64) error {
 				if frame.Offset != *offset+missed || !bytes.Equal(frame.Data, written[frame.Offset:frame.End()]) || frame.Stream != streams[frame.Offset] {
 					return fmt.Errorf("at %d, after %d missed: wrong frame %+v", *offset, missed, frame)

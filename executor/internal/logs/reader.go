@@ -16,12 +16,12 @@ const (
 	maxPoll = 200 * time.Millisecond
 )
 
-// Emit receives a frame that it may keep, and the number of bytes just before
+// An emitFunc receives a frame that it may keep, and the number of bytes just before
 // it that were rotated away.
-type Emit func(frame Frame, missed uint64) error
+type emitFunc func(frame Frame, missed uint64) error
 
 // Read emits what the log holds from offset on.
-func Read(ctx context.Context, dir string, offset uint64, emit Emit) error {
+func Read(ctx context.Context, dir string, offset uint64, emit emitFunc) error {
 	r := reader{dir: dir, offset: offset}
 	defer r.close()
 	return r.drain(ctx, emit)
@@ -29,7 +29,7 @@ func Read(ctx context.Context, dir string, offset uint64, emit Emit) error {
 
 // Follow emits frames from offset on as they are written. When until is closed
 // it emits the rest and returns. The log need not exist yet.
-func Follow(ctx context.Context, dir string, offset uint64, until <-chan struct{}, emit Emit) error {
+func Follow(ctx context.Context, dir string, offset uint64, until <-chan struct{}, emit emitFunc) error {
 	r := reader{dir: dir, offset: offset}
 	defer r.close()
 	var written chan struct{}
@@ -75,7 +75,7 @@ type reader struct {
 	first   uint64
 }
 
-func (r *reader) drain(ctx context.Context, emit Emit) error {
+func (r *reader) drain(ctx context.Context, emit emitFunc) error {
 	for {
 		// Listed first: a segment that has a successor is finished, so reading
 		// to its end afterwards leaves nothing behind.
@@ -114,7 +114,7 @@ func (r *reader) nextSegment(segments []uint64) (first uint64, ok bool) {
 	return first, ok
 }
 
-func (r *reader) drainSegment(ctx context.Context, emit Emit) (emitErr error) {
+func (r *reader) drainSegment(ctx context.Context, emit emitFunc) (emitErr error) {
 	if r.scanner == nil {
 		return nil
 	}
