@@ -13,7 +13,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -51,8 +50,7 @@ type Config struct {
 // A Client talks to one daemon. It is safe for concurrent use, and holds no
 // connection between calls.
 type Client struct {
-	// duplex speaks HTTP/2, for the calls that send while they receive.
-	rpc, duplex berthv1.BerthServiceClient
+	rpc berthv1.BerthServiceClient
 	// input is SendInput as a call in both directions, which is the same on the
 	// wire and hears of the daemon's answer while there is nothing to send.
 	input *connect.Client[berthv1.SendInputRequest, berthv1.SendInputResponse]
@@ -72,16 +70,12 @@ func New(config Config) (*Client, error) {
 	if err := c.locate(cmp.Or(config.Host, DefaultHost), config.CertDir); err != nil {
 		return nil, err
 	}
-	var http1, http2 http.Protocols
-	http1.SetHTTP1(true)
-	http2.SetUnencryptedHTTP2(true)
 	options := connect.WithClientOptions(
 		connect.WithAcceptCompression("gzip", nil, nil), // turns it off
 		connect.WithReadMaxBytes(maxMessageBytes), connect.WithSendMaxBytes(messages.MaxRequestBytes))
-	c.rpc = berthv1.NewBerthServiceClient(c.speaking(http1), baseURL, options)
-	c.duplex = berthv1.NewBerthServiceClient(c.speaking(http2), baseURL, options)
-	c.input = connect.NewClient[berthv1.SendInputRequest, berthv1.SendInputResponse](
-		c.speaking(http2), baseURL+berthv1.BerthServiceSendInputProcedure, options)
+	transport := c.newTransport()
+	c.rpc = berthv1.NewBerthServiceClient(transport, baseURL, options)
+	c.input = connect.NewClient[berthv1.SendInputRequest, berthv1.SendInputResponse](transport, baseURL+berthv1.BerthServiceSendInputProcedure, options)
 	return c, nil
 }
 

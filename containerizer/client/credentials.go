@@ -20,24 +20,29 @@ import (
 // Docker Hub's names in an image's name, and in a Docker configuration file.
 const dockerHub, dockerHubKey = "docker.io", "https://index.docker.io/v1/"
 
-// registryAuth finds the login that this user's `docker pull` would use. It is
-// empty if there is none.
+// registryAuth is loginFor as the daemon takes it.
 func registryAuth(image string) (string, error) {
+	login, err := loginFor(image)
+	return encodeLogin(login), err
+}
+
+// loginFor finds the login that this user's `docker pull` would use. It is empty if there is none.
+func loginFor(image string) (login types.AuthConfig, err error) {
 	named, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
-		return "", nil // It is an id, or the daemon will say what is wrong with it.
+		return login, nil // It is an id, or the daemon will say what is wrong with it.
 	}
 	file, err := dockerConfig()
 	if err != nil {
-		return "", err
+		return login, err
 	}
 	key := reference.Domain(named)
 	if key == dockerHub {
 		key = dockerHubKey
 	}
 	// As with `docker pull`, a broken helper must not keep public images out.
-	login, _ := file.GetAuthConfig(key)
-	return encodeLogin(login), nil
+	login, _ = file.GetAuthConfig(key)
+	return login, nil
 }
 
 // allRegistryAuth has each of the user's logins, by the registry's domain.

@@ -46,17 +46,29 @@ func (c *Client) locate(host, certDir string) (err error) {
 	return nil
 }
 
-// speaking makes a connection for each call, so that none can be left over from
-// a daemon that has since restarted. Over the network all calls use HTTP/2, on
-// the TLS that dial has set up.
-func (c *Client) speaking(protocols http.Protocols) *http.Client {
-	transport := &http.Transport{DialContext: c.dial, Protocols: &protocols, DisableKeepAlives: true, DisableCompression: true}
-	if c.tls != nil {
-		protocols.SetHTTP1(false)
-		protocols.SetUnencryptedHTTP2(true)
-		transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter}
+// A transport makes a connection for each call, so that none can be left over from a daemon that has since restarted.
+type transport struct{ plain, duplex http.Client }
+
+// Do uses HTTP/2 for a call that sends while it receives, which is one of unknown length.
+func (t *transport) Do(request *http.Request) (*http.Response, error) {
+	if request.ContentLength < 0 {
+		return t.duplex.Do(request)
 	}
-	return &http.Client{Transport: transport}
+	return t.plain.Do(request)
+}
+
+func (c *Client) newTransport() *transport {
+	var http1, http2 http.Protocols
+	http1.SetHTTP1(true)
+	http2.SetUnencryptedHTTP2(true)
+	var pings *http.HTTP2Config
+	if c.tls != nil { // Over the network all calls use HTTP/2, on the TLS that dial has set up.
+		http1, pings = http2, &http.HTTP2Config{SendPingTimeout: pingAfter}
+	}
+	speaking := func(protocols *http.Protocols) http.Client {
+		return http.Client{Transport: &http.Transport{DialContext: c.dial, Protocols: protocols, HTTP2: pings, DisableKeepAlives: true, DisableCompression: true}}
+	}
+	return &transport{speaking(&http1), speaking(&http2)}
 }
 
 func (c *Client) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {

@@ -30,12 +30,12 @@ func describe(cause error, format string, args ...any) error {
 
 // explain turns a failed call into one line with the cause and the remedy.
 func (c *Client) explain(err error) error {
-	var callback callbackError
-	var failure *connect.Error
+	callback, own := errors.AsType[callbackError](err)
+	failure, coded := errors.AsType[*connect.Error](err)
 	switch {
-	case errors.As(err, &callback):
+	case own:
 		return callback.error
-	case !errors.As(err, &failure):
+	case !coded:
 		return err
 	case connect.IsWireError(err):
 		return describe(err, "%s", failure.Message())
@@ -51,8 +51,7 @@ func (c *Client) explain(err error) error {
 		return describe(errors.Join(err, ErrNoDaemon),
 			"%v at %s: start one with `sudo berth daemon`, or name another socket with --host or BERTH_HOST", ErrNoDaemon, c.address)
 	case undialed(err):
-		var errno syscall.Errno
-		if errors.As(err, &errno) {
+		if errno, is := errors.AsType[syscall.Errno](err); is {
 			return describe(err, "cannot connect to the daemon at %s: %v", c.address, errno)
 		}
 	case disconnected(err):

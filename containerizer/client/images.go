@@ -45,7 +45,7 @@ func (c *Client) Build(ctx context.Context, files io.Reader, options BuildOption
 		Tags: options.Tags, Dockerfile: options.Dockerfile, BuildArgs: args, NoCache: options.NoCache, RegistryAuth: logins,
 		Target: options.Target, Platform: options.Platform, Secrets: options.Secrets,
 	}
-	err = upload(ctx, c.duplex.BuildImage, first, files,
+	err = upload(ctx, c.rpc.BuildImage, first, files,
 		func(data []byte) *berthv1.BuildImageRequest { return &berthv1.BuildImageRequest{Data: data} },
 		func(response *berthv1.BuildImageResponse) error {
 			id = response.GetImageId()
@@ -58,7 +58,7 @@ func (c *Client) Build(ctx context.Context, files io.Reader, options BuildOption
 // Load adds the images in what `docker save` wrote, gzipped or not. Unless the
 // caller is an admin, their tags are the caller's alone.
 func (c *Client) Load(ctx context.Context, saved io.Reader) (images []*berthv1.Image, err error) {
-	err = upload(ctx, c.duplex.LoadImage, &berthv1.LoadImageRequest{}, saved,
+	err = upload(ctx, c.rpc.LoadImage, &berthv1.LoadImageRequest{}, saved,
 		func(data []byte) *berthv1.LoadImageRequest { return &berthv1.LoadImageRequest{Data: data} },
 		func(response *berthv1.LoadImageResponse) error {
 			images = append(images, response.GetImage())

@@ -98,7 +98,7 @@ func (c *Client) Exec(ctx context.Context, request *berthv1.ExecRequest, inputs 
 		return nil
 	}
 	var code *int32
-	err := converse(ctx, c.duplex.Exec, request, next, func(response *berthv1.ExecResponse) error {
+	err := converse(ctx, c.rpc.Exec, request, next, func(response *berthv1.ExecResponse) error {
 		if code = response.ExitCode; code != nil {
 			return nil
 		}

@@ -5,8 +5,6 @@ import (
 	"io"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -25,11 +23,7 @@ func (c *Client) Start(ctx context.Context, task string) (*berthv1.Task, error) 
 
 // Restart is Stop and then Start. It stops no task that could never be started.
 func (c *Client) Restart(ctx context.Context, task string, grace time.Duration) (*berthv1.Task, error) {
-	request := &berthv1.StartTaskRequest{Task: task, Restart: true}
-	if grace != DefaultGrace {
-		request.Grace = durationpb.New(grace)
-	}
-	response, err := c.rpc.StartTask(ctx, request)
+	response, err := c.rpc.StartTask(ctx, &berthv1.StartTaskRequest{Task: task, Restart: true, Grace: graceOf(grace)})
 	return response.GetTask(), c.explain(err)
 }
 
@@ -51,7 +45,7 @@ func (c *Client) Commit(ctx context.Context, task, image string, changes ...stri
 
 // CopyIn unpacks a tar archive in a folder of a task. If there is no such folder, its code is not_found.
 func (c *Client) CopyIn(ctx context.Context, task, folder string, archive io.Reader) error {
-	return c.explain(upload(ctx, c.duplex.CopyIn, &berthv1.CopyInRequest{Task: task, Path: folder}, archive,
+	return c.explain(upload(ctx, c.rpc.CopyIn, &berthv1.CopyInRequest{Task: task, Path: folder}, archive,
 		func(data []byte) *berthv1.CopyInRequest { return &berthv1.CopyInRequest{Data: data} },
 		func(*berthv1.CopyInResponse) error { return nil }))
 }

@@ -56,11 +56,7 @@ func (c *Client) LogEnd(ctx context.Context, task string) (uint64, error) {
 // readLogs moves the request's offset past all that it emits.
 func (c *Client) readLogs(ctx context.Context, request *berthv1.ReadLogsRequest, emit func(*berthv1.ReadLogsResponse) error) error {
 	return c.patiently(ctx, func() error {
-		stream, err := c.rpc.ReadLogs(ctx, request)
-		if err != nil {
-			return err
-		}
-		return receive(stream, func(chunk *berthv1.ReadLogsResponse) error {
+		return receive(ctx, c.rpc.ReadLogs, request, func(chunk *berthv1.ReadLogsResponse) error {
 			request.Offset = max(request.GetOffset(), chunk.GetNextOffset())
 			return emit(chunk)
 		})
@@ -70,12 +66,5 @@ func (c *Client) readLogs(ctx context.Context, request *berthv1.ReadLogsRequest,
 // CopyOut writes a file or folder of a running or ended task to a tar archive.
 // The task chose its contents, so extract it with care.
 func (c *Client) CopyOut(ctx context.Context, task, path string, archive io.Writer) error {
-	stream, err := c.rpc.CopyOut(ctx, &berthv1.CopyOutRequest{Task: task, Path: path})
-	if err == nil {
-		err = receive(stream, func(piece *berthv1.CopyOutResponse) error {
-			_, err := archive.Write(piece.GetData())
-			return err
-		})
-	}
-	return c.explain(err)
+	return c.explain(receive(ctx, c.rpc.CopyOut, &berthv1.CopyOutRequest{Task: task, Path: path}, writeTo[*berthv1.CopyOutResponse](archive)))
 }

@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -24,15 +22,13 @@ func (c *Client) Pull(ctx context.Context, image, platform string, progress func
 	if err != nil {
 		return "", err
 	}
-	stream, err := c.rpc.PullImage(ctx, &berthv1.PullImageRequest{Image: image, Platform: platform, RegistryAuth: auth})
-	if err == nil {
-		err = receive(stream, func(response *berthv1.PullImageResponse) error {
-			if id = response.GetImageId(); id == "" {
-				progress(response.GetProgress())
-			}
-			return nil
-		})
-	}
+	request := &berthv1.PullImageRequest{Image: image, Platform: platform, RegistryAuth: auth}
+	err = receive(ctx, c.rpc.PullImage, request, func(response *berthv1.PullImageResponse) error {
+		if id = response.GetImageId(); id == "" {
+			progress(response.GetProgress())
+		}
+		return nil
+	})
 	return id, c.explain(err)
 }
 
@@ -44,14 +40,7 @@ func (c *Client) Tag(ctx context.Context, image, tag string) error {
 
 // Save writes an archive of images, which Load and `docker load` take.
 func (c *Client) Save(ctx context.Context, images []string, archive io.Writer) error {
-	stream, err := c.rpc.SaveImage(ctx, &berthv1.SaveImageRequest{Images: images})
-	if err == nil {
-		err = receive(stream, func(piece *berthv1.SaveImageResponse) error {
-			_, err := archive.Write(piece.GetData())
-			return err
-		})
-	}
-	return c.explain(err)
+	return c.explain(receive(ctx, c.rpc.SaveImage, &berthv1.SaveImageRequest{Images: images}, writeTo[*berthv1.SaveImageResponse](archive)))
 }
 
 // Push sends an image to the registry in its name, and returns its digest there. This process
@@ -61,7 +50,7 @@ func (c *Client) Push(ctx context.Context, image string) (digest string, err err
 	if err != nil {
 		return "", fmt.Errorf("cannot push %.300q: %w; name it [REGISTRY/]NAME[:TAG] with `berth tag`", image, err)
 	}
-	login, err := pushLogin(image)
+	login, err := loginFor(image)
 	if err != nil {
 		return "", err
 	}
@@ -77,7 +66,11 @@ func (c *Client) Push(ctx context.Context, image string) (digest string, err err
 	if err != nil {
 		return "", err
 	}
-	if err := remote.Write(tag, saved, remote.WithContext(ctx), remote.WithAuth(login)); err != nil {
+	auth := authn.FromConfig(authn.AuthConfig{Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken})
+	if encodeLogin(login) == "" {
+		auth = authn.Anonymous
+	}
+	if err := remote.Write(tag, saved, remote.WithContext(ctx), remote.WithAuth(auth)); err != nil {
 		return "", fmt.Errorf("cannot push %s: %w; check the image's name, and your `docker login`", image, err)
 	}
 	hash, err := saved.Digest()
@@ -88,14 +81,3 @@ func (c *Client) Push(ctx context.Context, image string) (digest string, err err
 type seekCloser struct{ io.ReadSeeker }
 
 func (seekCloser) Close() error { return nil }
-
-func pushLogin(image string) (authn.Authenticator, error) {
-	encoded, err := registryAuth(image)
-	if err != nil || encoded == "" {
-		return authn.Anonymous, err
-	}
-	var login authn.AuthConfig
-	text, err := base64.URLEncoding.DecodeString(encoded)
-	err = errors.Join(err, json.Unmarshal(text, &login))
-	return authn.FromConfig(login), err
-}

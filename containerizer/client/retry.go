@@ -92,16 +92,22 @@ func disconnected(err error) bool {
 }
 
 func undialed(err error) bool {
-	var failure *net.OpError
-	return errors.As(err, &failure) && failure.Op == "dial"
+	failure, is := errors.AsType[*net.OpError](err)
+	return is && failure.Op == "dial"
 }
 
 // A callbackError is the caller's own, and says nothing about the daemon even
 // if it looks like a broken connection.
 type callbackError struct{ error }
 
-// receive passes a stream's messages to handle, until either of them fails.
-func receive[Message any](stream *connect.ServerStreamForClient[Message], handle func(*Message) error) error {
+// receive makes a call, and passes its stream's messages to handle, until either of them fails.
+func receive[Request, Message any](
+	ctx context.Context, call func(context.Context, *Request) (*connect.ServerStreamForClient[Message], error), request *Request, handle func(*Message) error,
+) error {
+	stream, err := call(ctx, request)
+	if err != nil {
+		return err
+	}
 	defer stream.Close()
 	for stream.Receive() {
 		if err := handle(stream.Msg()); err != nil {
@@ -109,4 +115,12 @@ func receive[Message any](stream *connect.ServerStreamForClient[Message], handle
 		}
 	}
 	return stream.Err()
+}
+
+// writeTo handles a stream's messages by writing their data.
+func writeTo[Message interface{ GetData() []byte }](to io.Writer) func(Message) error {
+	return func(message Message) error {
+		_, err := to.Write(message.GetData())
+		return err
+	}
 }

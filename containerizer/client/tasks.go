@@ -78,11 +78,7 @@ func (c *Client) list(ctx context.Context, request *berthv1.ListTasksRequest) ([
 	var missing []string
 	err := c.promptly(ctx, func(ctx context.Context) error {
 		tasks, missing = nil, nil
-		stream, err := c.rpc.ListTasks(ctx, request)
-		if err != nil {
-			return err
-		}
-		return receive(stream, func(batch *berthv1.ListTasksResponse) error {
+		return receive(ctx, c.rpc.ListTasks, request, func(batch *berthv1.ListTasksResponse) error {
 			tasks, missing = append(tasks, batch.GetTasks()...), append(missing, batch.GetMissing()...)
 			return nil
 		})
@@ -99,11 +95,7 @@ func (c *Client) list(ctx context.Context, request *berthv1.ListTasksRequest) ([
 func (c *Client) Watch(ctx context.Context, task string, changed func(*berthv1.Task)) (*berthv1.Task, error) {
 	var latest *berthv1.Task
 	err := c.patiently(ctx, func() error {
-		stream, err := c.rpc.WatchTask(ctx, &berthv1.WatchTaskRequest{Task: task})
-		if err != nil {
-			return err
-		}
-		err = receive(stream, func(update *berthv1.WatchTaskResponse) error {
+		err := receive(ctx, c.rpc.WatchTask, &berthv1.WatchTaskRequest{Task: task}, func(update *berthv1.WatchTaskResponse) error {
 			latest = update.GetTask()
 			task = latest.GetId()
 			changed(latest)
@@ -134,11 +126,7 @@ func (c *Client) Wait(ctx context.Context, task string) (*berthv1.Task, error) {
 // In a fleet one also comes when a node is lost or regained, and says what is missing.
 func (c *Client) Events(ctx context.Context, emit func(*berthv1.WatchEventsResponse) error) error {
 	return c.patiently(ctx, func() error {
-		stream, err := c.rpc.WatchEvents(ctx, &berthv1.WatchEventsRequest{})
-		if err != nil {
-			return err
-		}
-		return cmp.Or(receive(stream, emit), io.ErrUnexpectedEOF)
+		return cmp.Or(receive(ctx, c.rpc.WatchEvents, &berthv1.WatchEventsRequest{}, emit), io.ErrUnexpectedEOF)
 	})
 }
 
@@ -162,12 +150,15 @@ func (c *Client) Stop(ctx context.Context, task string, grace time.Duration) (*b
 	if err != nil {
 		return nil, err
 	}
-	request := &berthv1.StopTaskRequest{Task: id}
-	if grace != DefaultGrace {
-		request.Grace = durationpb.New(grace)
-	}
-	response, err := insist(ctx, c, c.rpc.StopTask, request)
+	response, err := insist(ctx, c, c.rpc.StopTask, &berthv1.StopTaskRequest{Task: id, Grace: graceOf(grace)})
 	return response.GetTask(), err
+}
+
+func graceOf(grace time.Duration) *durationpb.Duration {
+	if grace == DefaultGrace {
+		return nil
+	}
+	return durationpb.New(grace)
 }
 
 // BeginStop stops a task with its own grace period, and does not wait for its end.
