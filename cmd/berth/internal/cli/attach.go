@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -25,8 +24,8 @@ terminal, the detach keys leave one that has, and the exit code is the task's.`,
 	noStdin := cmd.Flags().Bool("no-stdin", false, "only watch: pass on no input")
 	detachKeys := addDetachKeys(cmd)
 
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-		task, err := daemon.Task(ctx, args[0])
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
+		task, err := a.daemon.Task(ctx, args[0])
 		if err != nil {
 			return err
 		}
@@ -38,16 +37,20 @@ terminal, the detach keys leave one that has, and the exit code is the task's.`,
 		case interactive && spec.GetTty() && !isTerminal(a.stdin):
 			return errors.New("the input device is not a TTY, and the task has one: attach from a terminal, or add --no-stdin")
 		}
-		at := attachment{app: a, daemon: daemon, spec: spec}
-		at.begin = func(context.Context) (*berthv1.Task, error) { return task, nil }
-		if at.console, err = a.newConsole(spec.GetTty() && !*noStdin, interactive, *detachKeys); err != nil {
-			return err
-		}
-		// Before any input is sent, so that no answer to it can be missed.
-		if at.offset, err = daemon.LogEnd(ctx, task.GetId()); err != nil {
-			return err
-		}
-		return at.run(ctx)
+		return a.attach(ctx, task, spec.GetTty() && !*noStdin, interactive, *detachKeys, func(context.Context) (*berthv1.Task, error) { return task, nil })
 	})
 	return cmd
+}
+
+// attach stays with a task from the present end of its log.
+func (a *app) attach(ctx context.Context, task *berthv1.Task, tty, interactive bool, detachKeys string, begin func(context.Context) (*berthv1.Task, error)) (err error) {
+	at := attachment{app: a, spec: task.GetSpec(), begin: begin}
+	if at.console, err = a.newConsole(tty, interactive, detachKeys); err != nil {
+		return err
+	}
+	// Before any input is sent, so that no answer to it can be missed.
+	if at.offset, err = a.daemon.LogEnd(ctx, task.GetId()); err != nil {
+		return err
+	}
+	return at.run(ctx)
 }

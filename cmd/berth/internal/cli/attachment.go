@@ -29,7 +29,6 @@ const (
 // loop, which is always free to hear a signal.
 type attachment struct {
 	*app
-	daemon *client.Client
 	spec   *berthv1.TaskSpec
 	detach bool
 	// begin launches the task, or finds it.
@@ -168,7 +167,7 @@ func (at *attachment) follow(ctx context.Context, task *berthv1.Task) error {
 		return at.daemon.Logs(ctx, id, client.LogOptions{Follow: true, Offset: at.offset}, emit)
 	}
 	if task.GetGang() != nil {
-		return at.gangLogs(ctx, at.daemon, task, true, at.passOn, read)
+		return at.gangLogs(ctx, task, true, at.passOn, read)
 	}
 	return read(ctx, task.GetId(), at.passOn)
 }
@@ -258,7 +257,7 @@ func (at *attachment) conclude() error {
 	failedToStart := task.GetState() == berthv1.TaskFailed && task.GetStartedAt() == nil && task.GetArray() == nil
 	if at.detach && !failedToStart && at.interrupts == 0 {
 		at.status.Progress("", "")
-		return at.print(task.GetId() + "\n")
+		return at.print(line(task.GetId()))
 	}
 	switch reason := render.Reason(task); {
 	case failedToStart:

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cmd/berth/internal/buildcontext"
+	"github.com/berth/berth/cmd/berth/internal/pack"
 	"github.com/berth/berth/containerizer/client"
 )
 
@@ -32,26 +32,26 @@ func (a *app) buildCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, args []string) error {
 			var err error
 			if options.Secrets, err = a.secrets(secrets); err != nil {
 				return err
 			}
-			files, name, err := buildcontext.Open(args[0], dockerfile, a.stdin)
+			files, name, err := pack.Context(args[0], dockerfile, a.stdin)
 			if err != nil {
 				return err
 			}
 			defer files.Close()
-			options.Dockerfile, options.Args = name, a.buildArgs(buildArgs)
+			options.Dockerfile, options.Args = name, a.variables(buildArgs)
 			output := a.stderr
 			if quiet {
 				output = io.Discard
 			}
-			id, err := daemon.Build(ctx, files, options, output)
+			id, err := a.daemon.Build(ctx, files, options, output)
 			if err != nil {
 				return err
 			}
-			return a.print(echo(id))
+			return a.print(line(id))
 		}),
 	}
 	flags := cmd.Flags()
@@ -66,7 +66,8 @@ func (a *app) buildCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) buildArgs(given []string) map[string]string {
+// variables reads each NAME=VALUE, and gives a NAME alone the value that it has in this process.
+func (a *app) variables(given []string) map[string]string {
 	args := map[string]string{}
 	for _, arg := range given {
 		name, value, set := strings.Cut(arg, "=")

@@ -46,6 +46,8 @@ type app struct {
 	notify         func(chan<- os.Signal, ...os.Signal)
 
 	host, certDir string
+	// daemon is set for the body of a command that talks to it.
+	daemon *client.Client
 }
 
 // Main runs the process's command line and returns its exit code.
@@ -86,7 +88,7 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Args:          subcommandsOnly,
-		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:          showHelp,
 	}
 	root.PersistentFlags().StringVarP(&a.host, "host", "H", "", "the daemon's `URL` (default $BERTH_HOST, or "+client.DefaultHost+")")
 	root.PersistentFlags().StringVar(&a.certDir, "cert-dir", "", "your `DIR` from berth certs, for a --host of the form https://HOST:PORT (default $BERTH_CERT_DIR)")
@@ -116,11 +118,7 @@ func (a *app) executeTree(ctx context.Context, root *cobra.Command, args []strin
 	root.SetErr(a.stderr)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
-	var status exitError
-	switch {
-	case err == nil:
-		return 0
-	case errors.As(err, &status):
+	if status, said := errors.AsType[exitError](err); said || err == nil {
 		return int(status)
 	}
 	a.status.Notice(err.Error())
@@ -130,6 +128,8 @@ func (a *app) executeTree(ctx context.Context, root *cobra.Command, args []strin
 	return exitFailure
 }
 
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	for _, cmd := range commands {
@@ -138,19 +138,20 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	}
 }
 
-// A clientFunc is the body of a command that talks to the daemon.
-type clientFunc func(ctx context.Context, daemon *client.Client, args []string) error
+// A runFunc is what cobra runs for a command.
+type runFunc = func(*cobra.Command, []string) error
 
-func (a *app) withClient(body clientFunc) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		daemon, err := a.connect(client.Config{
+// withClient runs a command that talks to the daemon.
+func (a *app) withClient(body func(ctx context.Context, args []string) error) runFunc {
+	return func(cmd *cobra.Command, args []string) (err error) {
+		a.daemon, err = a.connect(client.Config{
 			OnAway:    func() { a.status.Notice("the daemon is away, which does not stop tasks; waiting for it to come back") },
 			OnMissing: func(missing string) { a.status.Notice("this may be incomplete: " + missing) },
 		})
 		if err != nil {
 			return err
 		}
-		return body(cmd.Context(), daemon, args)
+		return body(cmd.Context(), args)
 	}
 }
 

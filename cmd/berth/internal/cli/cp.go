@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/executor"
 )
 
@@ -25,30 +24,25 @@ side may be -, for a tar archive on stdin or stdout.`,
 		Example: `  berth cp train:/workspace/model.pt .
   berth cp train:/workspace/runs/. ./runs
   berth cp config.yaml train:/workspace`,
-		SuggestFor: []string{"copy"},
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 2 {
-				return usageError(cmd, "cp needs TASK:PATH and a destination, or a source and TASK:PATH")
-			}
-			return nil
-		},
+		SuggestFor:        []string{"copy"},
+		Args:              exactly(2, "needs TASK:PATH and a destination, or a source and TASK:PATH"),
 		ValidArgsFunction: firstOnly(a.completeSources),
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, args []string) error {
 			task, path := splitTaskPath(args[0])
 			destination := args[1]
 			switch target, inside := splitTaskPath(destination); {
 			case task == "" && target != "" && inside != "" && path != "":
-				return a.copyIn(ctx, daemon, path, target, inside)
+				return a.copyIn(ctx, path, target, inside)
 			case target != "" && !strings.Contains(target, "/"):
 				return errors.New("one side must be TASK:PATH and the other local: write a local path that has a colon as ./NAME")
 			case task == "" || path == "" || destination == "":
 				return errors.New("write the source as TASK:PATH and then a local path, as in `berth cp train:/out/model.pt .`")
 			case destination != "-":
-				return a.copyOut(ctx, daemon, task, path, destination)
+				return a.copyOut(ctx, task, path, destination)
 			case isTerminal(a.stdout):
 				return errors.New("a tar archive is not for a terminal: redirect stdout, or name a destination")
 			}
-			return daemon.CopyOut(ctx, task, path, a.stdout)
+			return a.daemon.CopyOut(ctx, task, path, a.stdout)
 		}),
 	}
 }
@@ -62,12 +56,12 @@ func splitTaskPath(arg string) (task, path string) {
 	return task, path
 }
 
-func (a *app) copyOut(ctx context.Context, daemon *client.Client, task, path, destination string) error {
+func (a *app) copyOut(ctx context.Context, task, path, destination string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	archive, writer := io.Pipe()
 	defer archive.Close()
-	go func() { writer.CloseWithError(daemon.CopyOut(ctx, task, path, writer)) }()
+	go func() { writer.CloseWithError(a.daemon.CopyOut(ctx, task, path, writer)) }()
 	return executor.Unpack(destination, path, archive, func(name string) {
 		a.status.Notice(fmt.Sprintf("left out %s, which is a device or a pipe", name))
 	})

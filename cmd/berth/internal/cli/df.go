@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) dfCommand() *cobra.Command {
@@ -17,8 +16,8 @@ func (a *app) dfCommand() *cobra.Command {
 		Args:       noArguments,
 	}
 	node := cmd.Flags().String("node", "", "measure the node of this `NAME` (default: the one that is called)")
-	return a.listingCommand(cmd, "JSON", func(ctx context.Context, daemon *client.Client, _ []string) (listing, error) {
-		usage, err := daemon.DiskUsage(ctx, *node)
+	return a.listingCommand(cmd, "JSON", func(ctx context.Context, _ []string) (listing, error) {
+		usage, err := a.daemon.DiskUsage(ctx, *node)
 		return listing{json: render.Object(usage), text: render.DiskUsage(usage)}, err
 	})
 }

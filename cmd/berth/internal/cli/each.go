@@ -52,20 +52,22 @@ func (a *app) each(args []string, do func(arg string) (output string, err error)
 	return failure
 }
 
-// changeCommand makes one change to each GPU, node or image that it is given.
+// changeEach is each for a command that, like Docker's, repeats each argument that it has dealt with.
+func (a *app) changeEach(args []string, change func(arg string) error) error {
+	return a.each(args, func(arg string) (string, error) { return line(arg), change(arg) })
+}
+
+// changeCommand makes one change to each GPU, node, image, network or volume that it is given.
 func (a *app) changeCommand(use, short, what string, change func(*client.Client, context.Context, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use:   use,
 		Short: short,
 		Args:  atLeastOne(what),
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-			return a.each(args, func(arg string) (string, error) { return echo(arg), change(daemon, ctx, arg) })
+		RunE: a.withClient(func(ctx context.Context, args []string) error {
+			return a.changeEach(args, func(arg string) error { return change(a.daemon, ctx, arg) })
 		}),
 	}
 }
 
-// echo is the output of a command that, like Docker's, repeats each argument
-// that it has dealt with.
-func echo(arg string) string {
-	return render.Escape(arg) + "\n"
-}
+// line makes one line of output of any text.
+func line(text string) string { return render.Escape(text) + "\n" }

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -17,10 +16,10 @@ func (a *app) eventsCommand() *cobra.Command {
 		Use:   "events",
 		Short: "Print each change of any task's state, from now on",
 		Args:  noArguments,
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+		RunE: a.withClient(func(ctx context.Context, _ []string) error {
 			var connected bool
 			var missing []string
-			return daemon.Events(ctx, func(event *berthv1.WatchEventsResponse) error {
+			return a.daemon.Events(ctx, func(event *berthv1.WatchEventsResponse) error {
 				switch {
 				case event.GetTask() == nil:
 					if connected || len(event.GetMissing()) > 0 {

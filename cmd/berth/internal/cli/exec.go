@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -44,11 +43,11 @@ GPUs. The exit code is the command's, or 125 if berth itself failed.`,
 	env := cmd.Flags().StringArrayP("env", "e", nil, "set a variable: `NAME=VALUE`, or NAME to pass yours on")
 	detachKeys := addDetachKeys(cmd)
 
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
 		if request.GetDetach() && request.GetStdin() {
 			return errors.New("a command that is left to run gets no input: drop -i or -d")
 		}
-		request.Env = a.buildArgs(*env)
+		request.Env = a.variables(*env)
 		console, err := a.newConsole(request.GetTty() && !request.GetDetach(), request.GetStdin(), *detachKeys)
 		if err != nil {
 			return err
@@ -57,12 +56,12 @@ GPUs. The exit code is the command's, or 125 if berth itself failed.`,
 		if len(request.GetCommand()) > 1 && request.GetCommand()[0] == "--" { // kubectl's habit
 			request.Command = request.GetCommand()[1:]
 		}
-		return a.exec(ctx, daemon, request, console)
+		return a.exec(ctx, request, console)
 	})
 	return cmd
 }
 
-func (a *app) exec(ctx context.Context, daemon *client.Client, request *berthv1.ExecRequest, console *console) error {
+func (a *app) exec(ctx context.Context, request *berthv1.ExecRequest, console *console) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	signals := a.catchSignals(console)
@@ -73,7 +72,7 @@ func (a *app) exec(ctx context.Context, daemon *client.Client, request *berthv1.
 
 	ended := make(chan error, 1)
 	go func() {
-		code, err := daemon.Exec(ctx, request, console.inputs, func(stream string, data []byte) error {
+		code, err := a.daemon.Exec(ctx, request, console.inputs, func(stream string, data []byte) error {
 			return a.writeOutput(&berthv1.ReadLogsResponse{Stream: stream, Data: data})
 		})
 		switch {

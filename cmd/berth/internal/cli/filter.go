@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/display"
 	"github.com/berth/berth/messages/typed"
 )
 
@@ -124,7 +125,7 @@ func statusCondition(value string) (condition, error) {
 		return nil, fmt.Errorf("there is no such state: %s", typed.Suggest(value, states))
 	}
 	return func(task *berthv1.Task) bool {
-		return task.GetState() == value || value == "exited" && task.Ended() && task.GetState() != berthv1.TaskCreated
+		return task.GetState() == value || value == "exited" && display.Exited(task)
 	}, nil
 }
 
@@ -133,7 +134,7 @@ func exitCondition(value string) (condition, error) {
 	if err != nil {
 		return nil, errors.New("give an exit code")
 	}
-	return func(task *berthv1.Task) bool { return task.Ended() && int(task.GetExitCode()) == code }, nil
+	return func(task *berthv1.Task) bool { return display.Exited(task) && int(task.GetExitCode()) == code }, nil
 }
 
 func healthCondition(value string) (condition, error) {

@@ -21,8 +21,8 @@ func (a *app) gpusCommand() *cobra.Command {
 		a.changeCommand("drain [NODE:]GPU...", "Keep GPUs from new tasks; a task that holds one goes on", what, (*client.Client).Drain),
 		a.changeCommand("undrain [NODE:]GPU...", "Return drained or unhealthy GPUs to service", what, (*client.Client).Undrain),
 	)
-	return a.listingCommand(cmd, jsonArray, func(ctx context.Context, daemon *client.Client, _ []string) (listing, error) {
-		gpus, err := daemon.GPUs(ctx)
+	return a.listingCommand(cmd, jsonArray, func(ctx context.Context, _ []string) (listing, error) {
+		gpus, err := a.daemon.GPUs(ctx)
 		if *topology {
 			return listing{render.Array(gpus.GetTopology()), render.Topology(gpus), gpus.GetProblem()}, err
 		}

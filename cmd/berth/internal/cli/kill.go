@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/containerizer/runflags"
 )
 
@@ -18,18 +17,18 @@ func (a *app) killCommand() *cobra.Command {
 		Short:             "Kill tasks at once, or send them a signal",
 		Args:              someTasks,
 		ValidArgsFunction: a.completeTasks(notEnded),
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+		RunE: a.withClient(func(ctx context.Context, args []string) error {
 			signal, err := runflags.ParseSignal(signalName)
 			if err != nil {
 				return fmt.Errorf("invalid --signal %q: %w", signalName, err)
 			}
-			return a.each(args, func(arg string) (string, error) {
+			return a.changeEach(args, func(arg string) error {
 				if signal != syscall.SIGKILL {
-					return echo(arg), daemon.Signal(ctx, arg, signal)
+					return a.daemon.Signal(ctx, arg, signal)
 				}
 				// Unlike a signal, this ends a queued task too, and needs no engine.
-				_, err := daemon.Stop(ctx, arg, 0)
-				return echo(arg), err
+				_, err := a.daemon.Stop(ctx, arg, 0)
+				return err
 			})
 		}),
 	}

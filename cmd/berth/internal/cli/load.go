@@ -6,8 +6,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) loadCommand() *cobra.Command {
@@ -16,7 +14,7 @@ func (a *app) loadCommand() *cobra.Command {
 		Use:   "load [flags]",
 		Short: "Add the images that `docker save` wrote, under your own tags",
 		Args:  noArguments,
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) (err error) {
+		RunE: a.withClient(func(ctx context.Context, _ []string) (err error) {
 			saved := a.stdin
 			if input != "" {
 				if saved, err = os.Open(input); err != nil {
@@ -26,9 +24,9 @@ func (a *app) loadCommand() *cobra.Command {
 			} else if isTerminal(saved) {
 				return errors.New("there is nothing to load: pipe an archive in, or name one with -i")
 			}
-			images, err := daemon.Load(ctx, saved)
+			images, err := a.daemon.Load(ctx, saved)
 			for _, image := range images {
-				err = errors.Join(err, a.print("Loaded image: "+echo(image.GetName())))
+				err = errors.Join(err, a.print("Loaded image: "+line(image.GetName())))
 			}
 			return err
 		}),

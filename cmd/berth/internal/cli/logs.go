@@ -27,7 +27,7 @@ func (a *app) logsCommand() *cobra.Command {
 of all its tasks, with the index or rank before each line.`,
 		Args:              oneTask,
 		ValidArgsFunction: a.completeTasks(anyTask),
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) (err error) {
+		RunE: a.withClient(func(ctx context.Context, args []string) (err error) {
 			if options.Since, err = parseMoment("since", since, time.Now()); err != nil {
 				return err
 			}
@@ -38,7 +38,7 @@ of all its tasks, with the index or rank before each line.`,
 				}
 				options.Tail = new(uint32(lines))
 			}
-			task, err := daemon.Task(ctx, args[0])
+			task, err := a.daemon.Task(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -46,13 +46,13 @@ of all its tasks, with the index or rank before each line.`,
 				if timestamps {
 					emit = withTimestamps(emit)
 				}
-				return readLog(ctx, daemon, id, options, emit)
+				return a.readLog(ctx, id, options, emit)
 			}
 			if task.GetArray() != nil {
-				return a.arrayLogs(ctx, daemon, task, options.Follow, read)
+				return a.arrayLogs(ctx, task, options.Follow, read)
 			}
 			if task.GetGang() != nil {
-				return a.gangLogs(ctx, daemon, task, options.Follow, a.writeOutput, read)
+				return a.gangLogs(ctx, task, options.Follow, a.writeOutput, read)
 			}
 			return read(ctx, task.GetId(), a.writeOutput)
 		}),
@@ -71,13 +71,13 @@ type emitFunc = func(*berthv1.ReadLogsResponse) error
 type readFunc = func(ctx context.Context, id string, emit emitFunc) error
 
 // readLog gives a tail's lines as a terminal would show them now, and all else byte for byte.
-func readLog(ctx context.Context, daemon *client.Client, id string, options client.LogOptions, emit emitFunc) error {
+func (a *app) readLog(ctx context.Context, id string, options client.LogOptions, emit emitFunc) error {
 	if options.Tail == nil || *options.Tail == 0 {
-		return daemon.Logs(ctx, id, options, emit)
+		return a.daemon.Logs(ctx, id, options, emit)
 	}
 	past, tail := options, lastDrawn{emit: emit}
 	past.Follow = false
-	err := daemon.Logs(ctx, id, past, func(chunk *berthv1.ReadLogsResponse) error {
+	err := a.daemon.Logs(ctx, id, past, func(chunk *berthv1.ReadLogsResponse) error {
 		options.Offset = chunk.GetNextOffset()
 		return tail.take(chunk)
 	})
@@ -85,7 +85,7 @@ func readLog(ctx context.Context, daemon *client.Client, id string, options clie
 		return err
 	}
 	options.Tail = nil
-	return daemon.Logs(ctx, id, options, emit)
+	return a.daemon.Logs(ctx, id, options, emit)
 }
 
 func withTimestamps(emit emitFunc) emitFunc {

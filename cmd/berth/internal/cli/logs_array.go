@@ -23,9 +23,9 @@ const (
 
 // arrayLogs has read print the log of each of an array's tasks: in the order of
 // their indexes, except that with follow those that run are read side by side.
-func (a *app) arrayLogs(ctx context.Context, daemon *client.Client, array *berthv1.Task, follow bool, read readFunc) error {
+func (a *app) arrayLogs(ctx context.Context, array *berthv1.Task, follow bool, read readFunc) error {
 	// This has no output, and refuses another user's array as a whole.
-	if err := daemon.Logs(ctx, array.GetId(), client.LogOptions{}, a.writeOutput); err != nil {
+	if err := a.daemon.Logs(ctx, array.GetId(), client.LogOptions{}, a.writeOutput); err != nil {
 		return err
 	}
 	readers, ctx := errgroup.WithContext(ctx)
@@ -33,7 +33,7 @@ func (a *app) arrayLogs(ctx context.Context, daemon *client.Client, array *berth
 	if !last {
 		readers.Go(func() error {
 			defer close(ended)
-			_, err := daemon.Wait(ctx, array.GetId())
+			_, err := a.daemon.Wait(ctx, array.GetId())
 			return err
 		})
 	}
@@ -41,7 +41,7 @@ func (a *app) arrayLogs(ctx context.Context, daemon *client.Client, array *berth
 	readers.Go(func() error {
 		for {
 			began := time.Now()
-			tasks, err := daemon.ArrayTasks(ctx, array.GetId(), true)
+			tasks, err := a.daemon.ArrayTasks(ctx, array.GetId(), true)
 			if err != nil && last { // Until then the daemon may only be away, which Wait rides through.
 				return err
 			}

@@ -13,9 +13,9 @@ import (
 
 // gangLogs has read pass on the log of each of a gang's members, with the rank before each line: by
 // attempt and then rank, except that with follow those that run are read side by side.
-func (a *app) gangLogs(ctx context.Context, daemon *client.Client, gang *berthv1.Task, follow bool, emit emitFunc, read readFunc) error {
+func (a *app) gangLogs(ctx context.Context, gang *berthv1.Task, follow bool, emit emitFunc, read readFunc) error {
 	// This has no output, and refuses another user's gang as a whole.
-	if err := daemon.Logs(ctx, gang.GetId(), client.LogOptions{}, emit); err != nil {
+	if err := a.daemon.Logs(ctx, gang.GetId(), client.LogOptions{}, emit); err != nil {
 		return err
 	}
 	readers, ctx := errgroup.WithContext(ctx)
@@ -49,7 +49,7 @@ func (a *app) gangLogs(ctx context.Context, daemon *client.Client, gang *berthv1
 	}
 	readers.Go(func() (err error) {
 		if follow {
-			_, err = daemon.Watch(ctx, gang.GetId(), look)
+			_, err = a.daemon.Watch(ctx, gang.GetId(), look)
 		} else {
 			look(gang)
 		}

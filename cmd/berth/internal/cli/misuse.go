@@ -18,17 +18,14 @@ func usageError(cmd *cobra.Command, format string, args ...any) error {
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {
-	var invalid *pflag.InvalidValueError
-	if errors.As(err, &invalid) {
+	if invalid, is := errors.AsType[*pflag.InvalidValueError](err); is {
 		flag := invalid.GetFlag()
 		return fmt.Errorf("invalid --%s %q: %w", flag.Name, invalid.GetValue(), daemonflags.Expected(flag, invalid.Unwrap()))
 	}
-	var bare *pflag.ValueRequiredError
-	if errors.As(err, &bare) && bare.GetSpecifiedName() == "h" {
+	if bare, is := errors.AsType[*pflag.ValueRequiredError](err); is && bare.GetSpecifiedName() == "h" {
 		return pflag.ErrHelp
 	}
-	var unknown *pflag.NotExistError
-	if errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
+	if unknown, is := errors.AsType[*pflag.NotExistError](err); is && unknown.GetSpecifiedShortnames() == "" {
 		var names []string
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			if !flag.Hidden {
@@ -64,6 +61,16 @@ func atLeastOne(what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			return usageError(cmd, "%s needs %s", cmd.Name(), what)
+		}
+		return nil
+	}
+}
+
+// exactly follows the command's name with the complaint.
+func exactly(count int, complaint string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != count {
+			return usageError(cmd, "%s %s", cmd.Name(), complaint)
 		}
 		return nil
 	}

@@ -46,25 +46,11 @@ func ownCommand[T named](a *app, kind, short string,
 	creating.Flags().StringArrayVar(&pairs, "label", nil, "set a label: `KEY=VALUE`")
 
 	ls := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List your " + kind + "s", Args: noArguments}
-	quiet := ls.Flags().BoolP("quiet", "q", false, "print only the names")
-	a.listingCommand(ls, jsonArray, func(ctx context.Context, daemon *client.Client, _ []string) (listing, error) {
-		if err := oneOutput(ls, "quiet", "json"); err != nil {
-			return listing{}, err
-		}
-		all, err := list(daemon, ctx)
-		if *quiet {
-			var names strings.Builder
-			for _, one := range all {
-				names.WriteString(echo(one.GetName()))
-			}
-			return listing{text: names.String()}, err
-		}
-		return listing{json: render.Array(all), text: table(all)}, err
-	})
+	quietListing(a, ls, "names", list, T.GetName, table)
 
 	inspect := &cobra.Command{Use: "inspect NAME...", Short: "Print " + kind + "s, as one JSON object each", Args: atLeastOne(what)}
-	inspect.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-		all, err := list(daemon, ctx)
+	inspect.RunE = a.withClient(func(ctx context.Context, args []string) error {
+		all, err := list(a.daemon, ctx)
 		if err != nil {
 			return err
 		}
@@ -73,13 +59,11 @@ func ownCommand[T named](a *app, kind, short string,
 			if at < 0 {
 				return "", fmt.Errorf("you have no %s %q; see `berth %[1]s ls`", kind, name)
 			}
-			var object strings.Builder
-			err := render.JSON(&object, render.Object(all[at]))
-			return object.String(), err
+			return indented(all[at])
 		})
 	})
 
-	cmd := &cobra.Command{Use: kind, Short: short, Args: subcommandsOnly, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{Use: kind, Short: short, Args: subcommandsOnly, RunE: showHelp}
 	cmd.AddCommand(creating, ls, inspect, a.changeCommand("rm NAME...", "Remove "+kind+"s that no task needs", what, remove))
 	return cmd
 }

@@ -24,8 +24,8 @@ func (a *app) nodesCommand() *cobra.Command {
 		a.changeCommand("drain NODE...", "Keep nodes from new tasks; the tasks that they have go on", what, (*client.Client).DrainNode),
 		a.changeCommand("undrain NODE...", "Return drained nodes to service", what, (*client.Client).UndrainNode),
 	)
-	return a.listingCommand(cmd, jsonArray, func(ctx context.Context, daemon *client.Client, _ []string) (listing, error) {
-		nodes, err := daemon.Nodes(ctx)
+	return a.listingCommand(cmd, jsonArray, func(ctx context.Context, _ []string) (listing, error) {
+		nodes, err := a.daemon.Nodes(ctx)
 		return listing{json: render.Array(nodes), text: render.Nodes(nodes, time.Now())}, err
 	})
 }

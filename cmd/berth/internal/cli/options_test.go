@@ -119,6 +119,13 @@ func TestFiltersNeedOneConditionOfEachKeyAndEveryLabel(t *testing.T) {
 	}
 }
 
+func TestACreatedTaskHasNotExited(t *testing.T) {
+	d := startDaemon(t, &berthv1.Task{State: berthv1.TaskCreated})
+	d.berth(t, "ps -qf status=created").expect(t, 0, taskID+"\n")
+	d.berth(t, "ps -qf exited=0").expect(t, 0, "")
+	d.berth(t, "inspect -f {{.State.Status}} a").expect(t, 0, "created\n")
+}
+
 func TestOnlyAFilterThatNamesAnEndingFetchesEndedTasks(t *testing.T) {
 	for line, want := range map[string]bool{
 		"user=ada": false, "status=queued status=running": false, "status=queued status=killed": true, "status=exited": true, "exited=0": true,

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) portCommand() *cobra.Command {
@@ -22,17 +21,17 @@ func (a *app) portCommand() *cobra.Command {
 			return someTasks(cmd, args)
 		},
 		ValidArgsFunction: firstOnly(a.completeTasks(isRunning)),
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-			task, err := daemon.Task(ctx, args[0])
+		RunE: a.withClient(func(ctx context.Context, args []string) error {
+			task, err := a.daemon.Task(ctx, args[0])
 			if err != nil {
 				return err
 			}
 			var lines strings.Builder
 			for _, port := range task.GetPorts() {
 				if inside, outside := render.Port(port); len(args) == 1 {
-					lines.WriteString(echo(inside + " -> " + outside))
+					lines.WriteString(line(inside + " -> " + outside))
 				} else if inside == args[1] || inside == args[1]+"/tcp" {
-					lines.WriteString(echo(outside))
+					lines.WriteString(line(outside))
 				}
 			}
 			if len(args) == 2 && lines.Len() == 0 {

@@ -7,10 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
-
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) pruneCommand() *cobra.Command {
@@ -20,13 +17,13 @@ func (a *app) pruneCommand() *cobra.Command {
 		Args:  noArguments,
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "do not ask first")
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, _ []string) error {
 		// Only the daemon knows whom a certificate stands for.
-		info, err := daemon.Info(ctx)
+		info, err := a.daemon.Info(ctx)
 		if err != nil {
 			return err
 		}
-		tasks, err := daemon.Tasks(ctx, true)
+		tasks, err := a.daemon.Tasks(ctx, true)
 		if err != nil {
 			return err
 		}
@@ -39,13 +36,8 @@ func (a *app) pruneCommand() *cobra.Command {
 		if len(ids) > 0 && !*force && !a.confirm(fmt.Sprintf("Remove your ended tasks (%d), with their logs and files?", len(ids))) {
 			return errors.New("nothing was removed: answer y, or give --force")
 		}
-		return a.each(ids, func(id string) (string, error) {
-			err := daemon.Remove(ctx, id, false)
-			if connect.CodeOf(err) == connect.CodeNotFound {
-				err = nil // It has gone with its group.
-			}
-			return echo(id), err
-		})
+		// One may have gone with its group.
+		return a.changeEach(ids, func(id string) error { return unlessRemoved(a.daemon.Remove(ctx, id, false)) })
 	})
 	return cmd
 }

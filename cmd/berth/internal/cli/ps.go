@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
 	"github.com/berth/berth/messages/display"
 )
@@ -33,7 +32,7 @@ func (a *app) psCommand() *cobra.Command {
 	template := cmd.Flags().String("format", "", "print each task by a Go `TEMPLATE`; \"table \" before it adds a header")
 	_ = cmd.RegisterFlagCompletionFunc("array", a.completeTasks(func(task *berthv1.Task) bool { return task.GetArray() != nil }))
 
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, _ []string) error {
 		if err := oneOutput(cmd, "quiet", "json", "format"); err != nil {
 			return err
 		}
@@ -52,9 +51,9 @@ func (a *app) psCommand() *cobra.Command {
 		}
 
 		if format == nil && !*asJSON && !*all && *array == "" && len(filter) == 0 {
-			return a.printTasks(ctx, daemon)
+			return a.printTasks(ctx)
 		}
-		tasks, err := daemon.ArrayTasks(ctx, *array, *all || filter.asksForEnded())
+		tasks, err := a.daemon.ArrayTasks(ctx, *array, *all || filter.asksForEnded())
 		if err != nil {
 			return err
 		}
@@ -77,8 +76,8 @@ func (a *app) psCommand() *cobra.Command {
 // firstScreen is how many tasks are printed before the rest are asked for.
 const firstScreen = 100
 
-func (a *app) printTasks(ctx context.Context, daemon *client.Client) error {
-	first, err := daemon.NewestTasks(ctx, firstScreen+1)
+func (a *app) printTasks(ctx context.Context) error {
+	first, err := a.daemon.NewestTasks(ctx, firstScreen+1)
 	if err != nil {
 		return err
 	}
@@ -86,7 +85,7 @@ func (a *app) printTasks(ctx context.Context, daemon *client.Client) error {
 		return a.print(render.Tasks(first, render.InFleet(first), time.Now()))
 	}
 	// The columns must suit the rest too, and a fleet's newest tasks may all lack a node.
-	info, err := daemon.Info(ctx)
+	info, err := a.daemon.Info(ctx)
 	if err != nil {
 		return err
 	}
@@ -94,7 +93,7 @@ func (a *app) printTasks(ctx context.Context, daemon *client.Client) error {
 	if err := a.print(render.Tasks(first, inFleet, time.Now())); err != nil {
 		return err
 	}
-	rest, err := daemon.Tasks(ctx, false)
+	rest, err := a.daemon.Tasks(ctx, false)
 	if err != nil {
 		return err
 	}

@@ -3,12 +3,11 @@ package cli
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/berth/berth/containerizer/client"
+	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/containerizer/runflags"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -29,35 +28,35 @@ or --image names one. The other flags change the limits of each task.`,
 	}
 	image := cmd.Flags().String("image", "", "run what `IMAGE` means now, as after a rebuild")
 	runflags.AddUpdate(cmd.Flags())
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
 		changes, err := runflags.Retry(cmd.Flags())
 		if err != nil {
 			return err
 		}
-		return a.each(args, func(arg string) (string, error) {
+		return a.changeEach(args, func(arg string) error {
 			request := proto.CloneOf(changes)
 			request.Task, request.Image = arg, *image
-			return echo(arg), a.retry(ctx, daemon, request)
+			return a.retry(ctx, request)
 		})
 	})
 	return cmd
 }
 
-func (a *app) retry(ctx context.Context, daemon *client.Client, request *berthv1.RetryTaskRequest) error {
-	before, err := daemon.Task(ctx, request.GetTask())
+func (a *app) retry(ctx context.Context, request *berthv1.RetryTaskRequest) error {
+	before, err := a.daemon.Task(ctx, request.GetTask())
 	if err != nil {
 		return err
 	}
-	response, err := daemon.RetryWith(ctx, request)
+	response, err := a.daemon.RetryWith(ctx, request)
 	if err != nil {
 		return err
 	}
-	array, err := a.awaitImage(ctx, daemon, response.GetTask())
+	array, err := a.awaitImage(ctx, response.GetTask())
 	if err != nil {
 		return err
 	}
 	name := array.GetSpec().GetImage()
-	news := fmt.Sprintf("array %s runs again with %s (%s)", label(array), name, shortImageID(array))
+	news := fmt.Sprintf("array %s runs again with %s (%s)", label(array), name, render.ImageID(array.GetImageId()))
 	switch {
 	case response.GetImageOutdated():
 		news += fmt.Sprintf(", as before, though %s is another image by now: for that one, `berth stop %s` and `berth retry --image %[1]s %[2]s`", name, label(array))
@@ -65,40 +64,28 @@ func (a *app) retry(ctx context.Context, daemon *client.Client, request *berthv1
 	case before.GetImageId() == array.GetImageId():
 		news += ", as before"
 	case request.GetImage() == "":
-		news += fmt.Sprintf(", since the image that it had (%s) is gone", shortImageID(before))
+		news += fmt.Sprintf(", since the image that it had (%s) is gone", render.ImageID(before.GetImageId()))
 	default:
-		news += fmt.Sprintf(", in place of %s (%s)", before.GetSpec().GetImage(), shortImageID(before))
+		news += fmt.Sprintf(", in place of %s (%s)", before.GetSpec().GetImage(), render.ImageID(before.GetImageId()))
 	}
 	a.status.Notice(news)
 	return nil
 }
 
 // awaitImage stays through a pull, and returns the array once it has its image.
-func (a *app) awaitImage(ctx context.Context, daemon *client.Client, array *berthv1.Task) (*berthv1.Task, error) {
+func (a *app) awaitImage(ctx context.Context, array *berthv1.Task) (*berthv1.Task, error) {
 	if array.GetImageId() != "" {
 		return array, nil
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	defer a.status.Progress("", "")
-	_, err := daemon.Watch(ctx, array.GetId(), func(now *berthv1.Task) {
-		if array = now; array.GetImageId() != "" {
-			cancel()
-		} else if array.GetState() == berthv1.TaskPulling {
-			a.status.Progress(array.GetState(), array.GetReason())
+	array, err := a.watchUntil(ctx, array, func(now *berthv1.Task) bool {
+		if now.GetState() == berthv1.TaskPulling && now.GetImageId() == "" {
+			a.status.Progress(now.GetState(), now.GetReason())
 		}
+		return now.GetImageId() != ""
 	})
-	switch {
-	case array.GetImageId() != "":
-		return array, nil
-	case err != nil:
-		return nil, err
+	if err == nil && array.GetImageId() == "" {
+		err = fmt.Errorf("array %s did not run again: %s", label(array), array.GetReason())
 	}
-	return nil, fmt.Errorf("array %s did not run again: %s", label(array), array.GetReason())
-}
-
-// shortImageID also takes the NAME@DIGEST by which an array of a fleet may know its image.
-func shortImageID(task *berthv1.Task) string {
-	id := task.GetImageId()
-	return fmt.Sprintf("%.12s", id[strings.LastIndexByte(id, ':')+1:])
+	return array, err
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/spf13/cobra"
-
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) rmCommand() *cobra.Command {
@@ -16,10 +14,8 @@ func (a *app) rmCommand() *cobra.Command {
 		SuggestFor:        []string{"remove", "delete"},
 		Args:              someTasks,
 		ValidArgsFunction: a.completeTasks(anyTask),
-		RunE: a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-			return a.each(args, func(arg string) (string, error) {
-				return echo(arg), daemon.Remove(ctx, arg, force)
-			})
+		RunE: a.withClient(func(ctx context.Context, args []string) error {
+			return a.changeEach(args, func(arg string) error { return a.daemon.Remove(ctx, arg, force) })
 		}),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "first kill a task that has not ended")

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) rolesCommand() *cobra.Command {
@@ -16,8 +15,8 @@ func (a *app) rolesCommand() *cobra.Command {
 		SuggestFor: []string{"quota", "quotas"},
 		Args:       noArguments,
 	}
-	return a.listingCommand(cmd, jsonArray, func(ctx context.Context, daemon *client.Client, _ []string) (listing, error) {
-		roles, err := daemon.Roles(ctx)
+	return a.listingCommand(cmd, jsonArray, func(ctx context.Context, _ []string) (listing, error) {
+		roles, err := a.daemon.Roles(ctx)
 		answer := listing{json: render.Array(roles.GetRoles()), text: render.Roles(roles.GetRoles())}
 		if roles.GetProblem() != "" {
 			answer.notice = "the last good roles file is still in force: " + roles.GetProblem()

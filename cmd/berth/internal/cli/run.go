@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/containerizer/runflags"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -32,48 +31,59 @@ honour are refused.`,
 		Args:        atLeastOne("an image, or --no-image and a command"),
 		Annotations: passesOnExitCode,
 	}
-	cmd.Flags().SetInterspersed(false) // what follows the image is the task's
-	flags := runflags.Add(cmd.Flags())
+	specOf := a.addTaskFlags(cmd)
 	detach := cmd.Flags().BoolP("detach", "d", false, "print the task's id and leave it to run")
 	detachKeys := addDetachKeys(cmd)
-	cmd.Flags().Bool("help", false, "print this help") // with no -h, which is Docker's --hostname
-	for _, flag := range []string{"parent", "after"} {
-		_ = cmd.RegisterFlagCompletionFunc(flag, a.completeTasks(anyTask)) // fails only for an unknown flag
-	}
-
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-		spec, err := flags.Spec(args[0], args[1:], a.lookupEnv)
+	addLongHelp(cmd)
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
+		spec, err := specOf(args)
 		if err != nil {
 			return err
 		}
-		if caution := flags.Caution(); caution != "" {
-			a.status.Notice(caution)
-		}
-		return a.launch(ctx, daemon, spec, *detach, *detachKeys)
+		return a.launch(ctx, spec, *detach, *detachKeys)
 	})
 	return cmd
 }
+
+// addTaskFlags declares the flags that describe a task. specOf reads them, with the command's arguments.
+func (a *app) addTaskFlags(cmd *cobra.Command) (specOf func(args []string) (*berthv1.TaskSpec, error)) {
+	cmd.Flags().SetInterspersed(false) // what follows the image is the task's
+	flags := runflags.Add(cmd.Flags())
+	for _, flag := range []string{"parent", "after"} {
+		_ = cmd.RegisterFlagCompletionFunc(flag, a.completeTasks(anyTask)) // fails only for an unknown flag
+	}
+	return func(args []string) (*berthv1.TaskSpec, error) {
+		spec, err := flags.Spec(args[0], args[1:], a.lookupEnv)
+		if caution := flags.Caution(); err == nil && caution != "" {
+			a.status.Notice(caution)
+		}
+		return spec, err
+	}
+}
+
+// addLongHelp leaves -h to Docker's --hostname.
+func addLongHelp(cmd *cobra.Command) { cmd.Flags().Bool("help", false, "print this help") }
 
 // Run is `berth run` for a front that has made the spec itself. It returns the exit code.
 func Run(spec *berthv1.TaskSpec) int {
 	a := newApp("")
 	cmd := &cobra.Command{SilenceErrors: true, SilenceUsage: true, Annotations: passesOnExitCode}
 	detachKeys := addDetachKeys(cmd)
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
-		return a.launch(ctx, daemon, spec, false, *detachKeys)
+	cmd.RunE = a.withClient(func(ctx context.Context, _ []string) error {
+		return a.launch(ctx, spec, false, *detachKeys)
 	})
 	return a.executeTree(context.Background(), cmd, []string{})
 }
 
-func (a *app) launch(ctx context.Context, daemon *client.Client, spec *berthv1.TaskSpec, detach bool, detachKeys string) error {
+func (a *app) launch(ctx context.Context, spec *berthv1.TaskSpec, detach bool, detachKeys string) error {
 	console, err := a.newConsole(spec.GetTty() && !detach, spec.GetStdin() && !detach, detachKeys)
 	if err != nil {
 		return err
 	}
 	size := console.size()
 	spec.Rows, spec.Columns = size.GetRows(), size.GetColumns()
-	at := attachment{app: a, daemon: daemon, spec: spec, detach: detach, console: console}
-	at.begin = func(ctx context.Context) (*berthv1.Task, error) { return daemon.Launch(ctx, spec) }
+	at := attachment{app: a, spec: spec, detach: detach, console: console}
+	at.begin = func(ctx context.Context) (*berthv1.Task, error) { return a.daemon.Launch(ctx, spec) }
 	return at.run(a.inheritTrace(ctx))
 }
 

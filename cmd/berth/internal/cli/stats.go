@@ -21,15 +21,15 @@ func (a *app) statsCommand() *cobra.Command {
 		ValidArgsFunction: a.completeTasks(isRunning),
 	}
 	once := cmd.Flags().Bool("no-stream", false, "print one table, and leave")
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
-		before, err := sample(ctx, daemon, args)
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
+		before, err := a.sample(ctx, args)
 		for err == nil {
 			select {
 			case <-ctx.Done():
 			case <-time.After(time.Second):
 			}
 			var now []render.Sample
-			if now, err = sample(ctx, daemon, args); err != nil {
+			if now, err = a.sample(ctx, args); err != nil {
 				break
 			}
 			text := render.Stats(before, now)
@@ -47,13 +47,13 @@ func (a *app) statsCommand() *cobra.Command {
 }
 
 // sample leaves out the tasks that are not running.
-func sample(ctx context.Context, daemon *client.Client, names []string) (samples []render.Sample, err error) {
+func (a *app) sample(ctx context.Context, names []string) (samples []render.Sample, err error) {
 	var tasks []*berthv1.Task
 	for _, name := range names {
-		task, err := daemon.Task(ctx, name)
+		task, err := a.daemon.Task(ctx, name)
 		named := []*berthv1.Task{task}
 		if task.GetGang() != nil {
-			named, err = daemon.ArrayTasks(ctx, task.GetId(), false)
+			named, err = a.daemon.ArrayTasks(ctx, task.GetId(), false)
 		}
 		if err != nil {
 			return nil, err
@@ -61,12 +61,12 @@ func sample(ctx context.Context, daemon *client.Client, names []string) (samples
 		tasks = append(tasks, named...)
 	}
 	if len(names) == 0 {
-		if tasks, err = ownRunningTasks(ctx, daemon); err != nil {
+		if tasks, err = a.ownRunningTasks(ctx); err != nil {
 			return nil, err
 		}
 	}
 	for _, task := range tasks {
-		switch used, err := daemon.Stats(ctx, task.GetId()); {
+		switch used, err := a.daemon.Stats(ctx, task.GetId()); {
 		case err == nil:
 			samples = append(samples, render.Sample{Task: task, Used: used})
 		case connect.CodeOf(err) != connect.CodeFailedPrecondition && connect.CodeOf(err) != connect.CodeNotFound:
@@ -76,12 +76,12 @@ func sample(ctx context.Context, daemon *client.Client, names []string) (samples
 	return samples, nil
 }
 
-func ownRunningTasks(ctx context.Context, daemon *client.Client) ([]*berthv1.Task, error) {
-	info, err := daemon.Info(ctx)
+func (a *app) ownRunningTasks(ctx context.Context) ([]*berthv1.Task, error) {
+	info, err := a.daemon.Info(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := daemon.ArrayTasks(ctx, "*", false)
+	tasks, err := a.daemon.ArrayTasks(ctx, client.EveryArray, false)
 	return slices.DeleteFunc(tasks, func(task *berthv1.Task) bool {
 		return task.GetUid() != info.GetCallerUid() || task.RunsOthers() || !isRunning(task)
 	}), err

@@ -18,18 +18,16 @@ func (a *app) stopCommand() *cobra.Command {
 		Args:              someTasks,
 		ValidArgsFunction: a.completeTasks(notEnded),
 	}
-	return a.stopping(cmd, func(ctx context.Context, daemon *client.Client, args []string, grace time.Duration) error {
-		return a.each(args, func(arg string) (string, error) {
-			_, err := daemon.Stop(ctx, arg, grace)
-			return echo(arg), err
-		})
+	return a.stopping(cmd, func(ctx context.Context, task string, grace time.Duration) error {
+		_, err := a.daemon.Stop(ctx, task, grace)
+		return err
 	})
 }
 
-// stopping gives a command its grace period.
-func (a *app) stopping(cmd *cobra.Command, stop func(context.Context, *client.Client, []string, time.Duration) error) *cobra.Command {
+// stopping makes cmd stop each of its tasks, with the grace period that it is given.
+func (a *app) stopping(cmd *cobra.Command, stop func(ctx context.Context, task string, grace time.Duration) error) *cobra.Command {
 	seconds := cmd.Flags().Int32P("timeout", "t", 0, "the `SECONDS` between the stop signal and SIGKILL (default: the task's --stop-timeout, or 10)")
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
 		if *seconds < 0 {
 			return fmt.Errorf("invalid --timeout %d: give the seconds to wait before SIGKILL, or 0 to kill at once", *seconds)
 		}
@@ -37,7 +35,7 @@ func (a *app) stopping(cmd *cobra.Command, stop func(context.Context, *client.Cl
 		if cmd.Flags().Changed("timeout") {
 			grace = time.Duration(*seconds) * time.Second
 		}
-		return stop(ctx, daemon, args, grace)
+		return a.changeEach(args, func(task string) error { return stop(ctx, task, grace) })
 	})
 	return cmd
 }

@@ -36,13 +36,13 @@ first id is that of the parent in which its tasks are nested.`,
 		Args:    cobra.MatchAll(atLeastOne("a job file"), cobra.MaximumNArgs(1)),
 	}
 	dryRun := cmd.Flags().Bool("dry-run", false, "check the tasks and print them as understood, in JSON")
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
 		name, text, err := a.readJobFile(args[0])
 		if err != nil {
 			return err
 		}
 		if taskinfo.IsTask([]byte(text)) {
-			return a.submitMesos(ctx, daemon, name, text, *dryRun)
+			return a.submitMesos(ctx, name, text, *dryRun)
 		}
 		tasks, err := jobfile.Parse(name, text, a.lookupEnv)
 		if err != nil {
@@ -53,14 +53,14 @@ first id is that of the parent in which its tasks are nested.`,
 				a.status.Notice(task.Caution)
 			}
 		}
-		specs, err := checkTasks(ctx, daemon, tasks)
+		specs, err := a.checkTasks(ctx, tasks)
 		switch {
 		case *dryRun && errors.Is(err, client.ErrNoDaemon):
 			a.status.Notice(onlySyntax)
 		case err != nil:
 			return err
 		case !*dryRun:
-			return a.launchAll(a.inheritTrace(ctx), daemon, tasks)
+			return a.launchAll(a.inheritTrace(ctx), tasks)
 		}
 		return render.JSON(a.stdout, render.Array(specs))
 	})
@@ -79,7 +79,7 @@ func (a *app) readJobFile(path string) (name, text string, err error) {
 
 // checkTasks has the daemon check each task, and returns them with the defaults
 // that it filled in, as far as it got.
-func checkTasks(ctx context.Context, daemon *client.Client, tasks []jobfile.Task) (specs []*berthv1.TaskSpec, err error) {
+func (a *app) checkTasks(ctx context.Context, tasks []jobfile.Task) (specs []*berthv1.TaskSpec, err error) {
 	for _, task := range tasks {
 		specs = append(specs, task.Spec)
 	}
@@ -88,7 +88,7 @@ func checkTasks(ctx context.Context, daemon *client.Client, tasks []jobfile.Task
 		// The file's own tasks will be there when this one is submitted.
 		alone := proto.CloneOf(task.Spec)
 		alone.After = slices.DeleteFunc(alone.After, func(entry string) bool { return slices.Contains(known, entry) })
-		checked, err := daemon.Check(ctx, alone)
+		checked, err := a.daemon.Check(ctx, alone)
 		if errors.Is(err, client.ErrNoDaemon) {
 			return specs, err
 		} else if err != nil {
@@ -103,14 +103,14 @@ func checkTasks(ctx context.Context, daemon *client.Client, tasks []jobfile.Task
 	return specs, nil
 }
 
-func (a *app) launchAll(ctx context.Context, daemon *client.Client, tasks []jobfile.Task) error {
+func (a *app) launchAll(ctx context.Context, tasks []jobfile.Task) error {
 	for i, task := range tasks {
-		launched, err := daemon.Launch(ctx, task.Spec)
+		launched, err := a.daemon.Launch(ctx, task.Spec)
 		if err != nil {
 			return fmt.Errorf("%w (the %d tasks before it were submitted, and no others)", task.Place(err.Error()), i)
 		}
 		a.sayIfItStays(launched)
-		if err := a.print(launched.GetId() + "\n"); err != nil {
+		if err := a.print(line(launched.GetId())); err != nil {
 			return err
 		}
 	}

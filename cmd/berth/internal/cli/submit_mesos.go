@@ -18,7 +18,7 @@ import (
 const groupPoll = 50 * time.Millisecond
 
 // submitMesos submits a TaskInfo or a TaskGroupInfo, which is one launch.
-func (a *app) submitMesos(ctx context.Context, daemon *client.Client, name, text string, dryRun bool) error {
+func (a *app) submitMesos(ctx context.Context, name, text string, dryRun bool) error {
 	// JSON's own reader would let a repeated field replace the first.
 	if _, err := typed.Parse(name, text); err != nil {
 		return err
@@ -28,7 +28,7 @@ func (a *app) submitMesos(ctx context.Context, daemon *client.Client, name, text
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	if dryRun {
-		switch checked, err := daemon.Check(ctx, spec); {
+		switch checked, err := a.daemon.Check(ctx, spec); {
 		case errors.Is(err, client.ErrNoDaemon):
 			a.status.Notice(onlySyntax)
 		case err != nil:
@@ -38,28 +38,28 @@ func (a *app) submitMesos(ctx context.Context, daemon *client.Client, name, text
 		}
 		return render.JSON(a.stdout, render.Array([]*berthv1.TaskSpec{spec}))
 	}
-	task, err := daemon.Launch(a.inheritTrace(ctx), spec)
+	task, err := a.daemon.Launch(a.inheritTrace(ctx), spec)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	a.sayIfItStays(task)
-	if err := a.print(task.GetId() + "\n"); err != nil {
+	if err := a.print(line(task.GetId())); err != nil {
 		return err
 	}
-	return a.printGroup(ctx, daemon, task.GetId(), spec.GetGroup())
+	return a.printGroup(ctx, task.GetId(), spec.GetGroup())
 }
 
 // printGroup prints the ids of a group's tasks, which they get when their parent runs.
-func (a *app) printGroup(ctx context.Context, daemon *client.Client, id string, group []*berthv1.TaskSpec) error {
+func (a *app) printGroup(ctx context.Context, id string, group []*berthv1.TaskSpec) error {
 	for len(group) > 0 {
 		// Asked first, so that a parent that has ended has submitted all that it ever will.
-		parent, err := daemon.Task(ctx, id)
+		parent, err := a.daemon.Task(ctx, id)
 		if err != nil {
 			return err
 		}
-		switch member, err := daemon.Task(ctx, group[0].GetName()); {
+		switch member, err := a.daemon.Task(ctx, group[0].GetName()); {
 		case err == nil && member.GetParent() == id:
-			if err := a.print(member.GetId() + "\n"); err != nil {
+			if err := a.print(line(member.GetId())); err != nil {
 				return err
 			}
 			group = group[1:]

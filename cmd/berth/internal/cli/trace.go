@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) traceCommand() *cobra.Command {
@@ -17,12 +16,12 @@ func (a *app) traceCommand() *cobra.Command {
 		Args:              oneTask,
 		ValidArgsFunction: a.completeTasks(anyTask),
 	}
-	return a.listingCommand(cmd, "the spans as a JSON array", func(ctx context.Context, daemon *client.Client, args []string) (listing, error) {
-		task, err := daemon.Task(ctx, args[0])
+	return a.listingCommand(cmd, "the spans as a JSON array", func(ctx context.Context, args []string) (listing, error) {
+		task, err := a.daemon.Task(ctx, args[0])
 		if err != nil {
 			return listing{}, err
 		}
-		trace, err := daemon.Trace(ctx, task.GetId())
+		trace, err := a.daemon.Trace(ctx, task.GetId())
 		return listing{json: render.Array(trace.GetSpans()), text: render.Waterfall(trace, task.GetGpus(), time.Now())}, err
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/containerizer/runflags"
 )
 
@@ -30,16 +29,16 @@ processes has open is not given up, and the error names that process.`,
 	}
 	runflags.AddUpdate(cmd.Flags())
 	runflags.AddPriority(cmd.Flags())
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, args []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
 		change, err := runflags.Update(cmd.Flags())
 		if err != nil {
 			return err
 		}
-		return a.each(args, func(arg string) (string, error) {
+		return a.changeEach(args, func(arg string) error {
 			change := proto.CloneOf(change)
 			change.Task = arg
-			_, err := daemon.Update(ctx, change)
-			return echo(arg), err
+			_, err := a.daemon.Update(ctx, change)
+			return err
 		})
 	})
 	return cmd

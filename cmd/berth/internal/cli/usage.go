@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cmd/berth/internal/render"
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) usageCommand() *cobra.Command {
@@ -27,7 +26,7 @@ held, weighted by the GPUs' load. The period grows to whole hours.`,
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	asCSV := cmd.Flags().Bool("csv", false, "print CSV")
 
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
+	cmd.RunE = a.withClient(func(ctx context.Context, _ []string) error {
 		now := time.Now()
 		since, sinceErr := parseMoment("since", *sinceText, now)
 		until, untilErr := parseMoment("until", *untilText, now)
@@ -37,7 +36,7 @@ held, weighted by the GPUs' load. The period grows to whole hours.`,
 		if !until.IsZero() && until.Before(since) {
 			return errors.New("--until is earlier than --since: swap them")
 		}
-		usage, err := daemon.Usage(ctx, since, until)
+		usage, err := a.daemon.Usage(ctx, since, until)
 		switch {
 		case err != nil:
 			return err

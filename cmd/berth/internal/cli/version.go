@@ -17,8 +17,8 @@ func (a *app) versionCommand() *cobra.Command {
 		Short: "Print this program's version, and the daemon's if one is running",
 		Args:  noArguments,
 	}
-	return a.listingCommand(cmd, "a JSON object", func(ctx context.Context, daemon *client.Client, _ []string) (listing, error) {
-		info, err := daemon.Info(ctx)
+	return a.listingCommand(cmd, "a JSON object", func(ctx context.Context, _ []string) (listing, error) {
+		info, err := a.daemon.Info(ctx)
 		version := render.Escape(info.GetVersion())
 		if errors.Is(err, client.ErrNoDaemon) {
 			version = "not running"

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/display"
 )
 
 // Event is one line of `berth events`.
@@ -23,7 +24,7 @@ func Event(event *berthv1.WatchEventsResponse) string {
 	if len(task.GetGpus()) > 0 {
 		details = append(details, "gpus="+TaskGPUs(task))
 	}
-	if task.Ended() {
+	if display.Exited(task) {
 		details = append(details, fmt.Sprint("exitCode=", task.GetExitCode()))
 	}
 	line := fmt.Sprintf("%s %-8s %s (%s) %s",

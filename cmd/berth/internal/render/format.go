@@ -2,9 +2,7 @@ package render
 
 import (
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 	"text/template"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/docker/cli/templates"
 
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 	"github.com/berth/berth/messages/display"
 	"github.com/berth/berth/messages/typed"
@@ -103,10 +102,6 @@ func header() row {
 
 func newRow(task *berthv1.Task, now time.Time) row {
 	spec, created := task.GetSpec(), task.GetCreatedAt().AsTime().In(now.Location())
-	var labels []string
-	for _, key := range slices.Sorted(maps.Keys(spec.GetLabels())) {
-		labels = append(labels, key+"="+spec.GetLabels()[key])
-	}
 	return row{
 		ID:         task.GetId(),
 		Name:       Escape(task.GetName()),
@@ -125,7 +120,7 @@ func newRow(task *berthv1.Task, now time.Time) row {
 		Node:       Escape(task.GetNode()),
 		CreatedAt:  created.Format("2006-01-02 15:04:05 -0700 MST"),
 		RunningFor: typed.FormatAge(now.Sub(created)),
-		Labels:     Escape(strings.Join(labels, ",")),
+		Labels:     Escape(strings.Join(messages.Pairs(spec.GetLabels()), ",")),
 		Used:       display.Used(task),
 		label:      func(key string) string { return Escape(spec.GetLabels()[key]) },
 	}

@@ -20,14 +20,14 @@ func Images(images []*berthv1.Image, now time.Time) string {
 			owner = "you"
 		}
 		rows = append(rows, []string{
-			Escape(image.GetName()), ImageID(image), owner,
+			image.GetName(), ImageID(image.GetId()), owner,
 			typed.FormatAge(now.Sub(image.GetCreatedAt().AsTime())), units.HumanSizeWithPrecision(float64(image.GetSizeBytes()), 3),
 		})
 	}
 	return table(rows)
 }
 
-// ImageID is as short as Docker shows it.
-func ImageID(image *berthv1.Image) string {
-	return fmt.Sprintf("%.12s", strings.TrimPrefix(image.GetId(), "sha256:"))
+// ImageID is as short as Docker shows it. It also takes the NAME@DIGEST by which an array of a fleet may know its image.
+func ImageID(id string) string {
+	return fmt.Sprintf("%.12s", id[strings.LastIndexByte(id, ':')+1:])
 }

@@ -3,14 +3,14 @@ package render
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
 	"net"
-	"slices"
 	"strings"
 
 	"github.com/docker/cli/templates"
 
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/display"
 )
 
 type fields = map[string]any
@@ -42,14 +42,10 @@ func Inspect(format string, task *berthv1.Task) (string, error) {
 func dockerFields(task *berthv1.Task) fields {
 	spec, status := task.GetSpec(), "created"
 	switch state := task.GetState(); {
-	case task.Ended():
+	case display.Exited(task):
 		status = "exited"
 	case state == berthv1.TaskRunning || state == berthv1.TaskStopping:
 		status = "running"
-	}
-	var env []string
-	for _, name := range slices.Sorted(maps.Keys(spec.GetEnv())) {
-		env = append(env, name+"="+spec.GetEnv()[name])
 	}
 	ports := map[string][]fields{}
 	for _, port := range task.GetPorts() {
@@ -61,9 +57,9 @@ func dockerFields(task *berthv1.Task) fields {
 		"Id": task.GetId(), "ID": task.GetId(), "Name": "/" + task.GetName(), "Image": task.GetImageId(),
 		"State": fields{
 			"Status": status, "Running": status == "running", "ExitCode": task.GetExitCode(),
-			"OOMKilled": task.GetBreach() == "memory", "Health": fields{"Status": task.GetHealth()},
+			"OOMKilled": task.GetBreach() == berthv1.BreachMemory, "Health": fields{"Status": task.GetHealth()},
 		},
-		"Config":          fields{"Image": spec.GetImage(), "Cmd": spec.GetCommand(), "Env": env, "Labels": spec.GetLabels()},
+		"Config":          fields{"Image": spec.GetImage(), "Cmd": spec.GetCommand(), "Env": messages.Pairs(spec.GetEnv()), "Labels": spec.GetLabels()},
 		"NetworkSettings": fields{"Ports": ports},
 	}
 }

@@ -6,7 +6,7 @@ import "github.com/berth/berth/messages/berthv1"
 func Networks(networks []*berthv1.Network) string {
 	rows := [][]string{{"NETWORK", "SUBNET"}}
 	for _, network := range networks {
-		rows = append(rows, []string{Escape(network.GetName()), network.GetSubnet()})
+		rows = append(rows, []string{network.GetName(), network.GetSubnet()})
 	}
 	return table(rows)
 }
@@ -15,7 +15,7 @@ func Networks(networks []*berthv1.Network) string {
 func Volumes(volumes []*berthv1.Volume) string {
 	rows := [][]string{{"VOLUME", "PATH"}}
 	for _, volume := range volumes {
-		rows = append(rows, []string{Escape(volume.GetName()), Escape(volume.GetPath())})
+		rows = append(rows, []string{volume.GetName(), volume.GetPath()})
 	}
 	return table(rows)
 }

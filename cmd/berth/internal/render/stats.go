@@ -20,7 +20,7 @@ type Sample struct {
 func Stats(before, now []Sample) string {
 	rows := [][]string{{"TASK", "NAME", "CPU", "MEMORY", "LIMIT", "GPUS"}}
 	for _, s := range now {
-		cpu, limit := "-", "-"
+		cpu, limit := none, none
 		if at := slices.IndexFunc(before, func(b Sample) bool {
 			return b.Task.GetId() == s.Task.GetId() && b.Task.GetAttempt() == s.Task.GetAttempt()
 		}); at >= 0 {
@@ -31,7 +31,7 @@ func Stats(before, now []Sample) string {
 		if _, bytes := messages.Limits(s.Task.GetSpec()); bytes > 0 {
 			limit = units.BytesSize(float64(bytes))
 		}
-		rows = append(rows, []string{s.Task.GetId(), Escape(s.Task.GetName()), cpu, units.BytesSize(float64(s.Used.GetMemoryBytes())), limit, Escape(TaskGPUs(s.Task))})
+		rows = append(rows, []string{s.Task.GetId(), s.Task.GetName(), cpu, units.BytesSize(float64(s.Used.GetMemoryBytes())), limit, TaskGPUs(s.Task)})
 	}
 	return table(rows)
 }

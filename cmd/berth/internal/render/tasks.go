@@ -147,7 +147,7 @@ func Reason(task *berthv1.Task) string {
 // TaskState is a task's state, with its health, exit code and attempt.
 func TaskState(task *berthv1.Task) string {
 	state := task.GetState()
-	if task.Ended() && state != berthv1.TaskCreated {
+	if display.Exited(task) {
 		state += fmt.Sprintf(" (%d)", task.GetExitCode())
 	}
 	if task.GetHealth() != "" {

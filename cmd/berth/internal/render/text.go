@@ -42,7 +42,7 @@ func shorten(text string, width int) string {
 	return string(runes[:max(width-1, 0)]) + "…"
 }
 
-// table lines up rows of equal length.
+// table escapes and lines up rows of equal length.
 func table(rows [][]string) string {
 	var aligned strings.Builder
 	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)

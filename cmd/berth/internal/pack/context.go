@@ -1,5 +1,4 @@
-// Package buildcontext packs a folder for a build, as `docker build` does.
-package buildcontext
+package pack
 
 import (
 	"archive/tar"
@@ -24,8 +23,8 @@ const (
 	tarBlock           = 512
 )
 
-// Open returns a tar archive, and the Dockerfile's name in it. Either path may be "-", for stdin.
-func Open(folder, dockerfile string, stdin io.Reader) (archive io.ReadCloser, name string, err error) {
+// Context returns the archive of a build's folder, and the Dockerfile's name in it. Either path may be "-", for stdin.
+func Context(folder, dockerfile string, stdin io.Reader) (archive io.ReadCloser, name string, err error) {
 	if folder == "-" {
 		buffered := bufio.NewReader(stdin)
 		if start, _ := buffered.Peek(tarBlock); bytes.IndexByte(start, 0) >= 0 { // No Dockerfile has one.
@@ -37,9 +36,7 @@ func Open(folder, dockerfile string, stdin io.Reader) (archive io.ReadCloser, na
 	if err != nil {
 		return nil, "", fmt.Errorf("cannot read the Dockerfile: %w; name it with -f", err)
 	}
-	reader, writer := io.Pipe()
-	go func() { writer.CloseWithError(write(writer, folder, text)) }()
-	return reader, berthv1.LoneDockerfile, nil
+	return stream(func(to *tar.Writer) error { return addContext(to, folder, text) }), berthv1.LoneDockerfile, nil
 }
 
 func readDockerfile(path string, from io.Reader) ([]byte, error) {
@@ -54,9 +51,7 @@ func readDockerfile(path string, from io.Reader) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(from, maxDockerfileBytes+1)) // The daemon refuses the extra byte.
 }
 
-func write(to io.Writer, folder string, dockerfile []byte) error {
-	buffered := bufio.NewWriterSize(to, 256<<10)
-	archive := tar.NewWriter(buffered)
+func addContext(archive *tar.Writer, folder string, dockerfile []byte) error {
 	if folder != "" {
 		if err := addFolder(archive, folder); err != nil {
 			return fmt.Errorf("cannot read the folder %s: %w", folder, err)
@@ -66,7 +61,7 @@ func write(to io.Writer, folder string, dockerfile []byte) error {
 		return err
 	}
 	_, err := archive.Write(dockerfile)
-	return cmp.Or(err, archive.Close(), buffered.Flush())
+	return err
 }
 
 func addFolder(archive *tar.Writer, folder string) error {
@@ -87,7 +82,7 @@ func addFolder(archive *tar.Writer, folder string) error {
 			return fs.SkipDir
 		case skip:
 			return nil
-		case walkErr != nil:
+		case walkErr != nil || isSpecial(entry):
 			return walkErr
 		}
 		return add(archive, path, name, entry)
@@ -104,37 +99,4 @@ func readIgnored(path string) (*patternmatcher.PatternMatcher, error) {
 		return nil, err
 	}
 	return patternmatcher.New(patterns)
-}
-
-// add leaves out sockets, pipes and devices.
-func add(archive *tar.Writer, path, name string, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil {
-		return err
-	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
-	switch kind := info.Mode(); {
-	case kind.IsDir():
-		header.Typeflag = tar.TypeDir
-		return archive.WriteHeader(header)
-	case kind&fs.ModeSymlink != 0:
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(path); err != nil {
-			return err
-		}
-		return archive.WriteHeader(header)
-	case kind.IsRegular():
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		header.Size = info.Size()
-		if err := archive.WriteHeader(header); err != nil {
-			return err
-		}
-		_, err = io.CopyN(archive, file, header.Size)
-		return err
-	}
-	return nil
 }
