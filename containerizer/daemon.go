@@ -146,7 +146,7 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 		d.opened = append(d.opened, page)
 	}
 	agent := mesos.Open(ctx, mesos.Config{
-		API: api.Local{Node: node, Name: d.NodeName, Flags: d.Flags}, Version: d.Version, Instance: instance,
+		Node: node, NodeName: d.NodeName, Flags: d.Flags, Version: d.Version, Instance: instance,
 		Usage: parts.Isolator.Usage, Logger: d.Logger,
 	})
 	d.opened = append(d.opened, agent)
@@ -156,7 +156,7 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 		Networks: parts.Executor.Networks, Volumes: parts.Executor.Volumes,
 		Name: d.NodeName, Version: d.Version, Instance: instance,
 		Docker: func(berth berthv1.BerthServiceClient) http.Handler {
-			return docker.New(docker.Config{API: berth, Caller: api.Local{}.Caller, Version: d.Version, EngineVersion: parts.Executor.Engine.Info.Version})
+			return docker.New(docker.Config{API: berth, Caller: api.Caller, Version: d.Version, EngineVersion: parts.Executor.Engine.Info.Version})
 		},
 	}, d.Logger)
 	if err != nil {

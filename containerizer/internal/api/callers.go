@@ -82,7 +82,7 @@ func withCaller(ctx context.Context, conn net.Conn) context.Context {
 	return context.WithValue(ctx, connectionKey{}, conn)
 }
 
-// identify returns the request with its caller, for callerOf.
+// identify returns the request with its caller, for Caller.
 func identify(r *http.Request) (*http.Request, error) {
 	if remote, ok := r.Context().Value(connectionKey{}).(*tls.Conn); ok {
 		return identifyRemote(r, remote)
@@ -103,6 +103,15 @@ func errTooManyConnections() error {
 		fmt.Errorf("you have %d connections to the daemon, which is the limit; end some berth commands, or run tasks with -d", maxConnections))
 }
 
-func callerOf(ctx context.Context) messages.Identity {
+// Caller returns who is calling, for any handler on the server.
+func Caller(ctx context.Context) messages.Identity {
 	return ctx.Value(callerKey{}).(messages.Identity)
+}
+
+// ownerOf says whose images, networks and volumes a call means. It is nil for an admin, whose are the node's.
+func ownerOf(ctx context.Context) *messages.Identity {
+	if caller := Caller(ctx); !caller.Admin {
+		return &caller
+	}
+	return nil
 }

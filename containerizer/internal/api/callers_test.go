@@ -46,7 +46,7 @@ func TestOnTheSocketNobodyCallsForAnother(t *testing.T) {
 	request := httptest.NewRequestWithContext(withCaller(t.Context(), conn), "POST", "/", nil)
 	request.Header.Set(peers.CallerHeader, base64.RawURLEncoding.EncodeToString(must(json.Marshal(root))))
 	request = must(identify(request))
-	if caller := callerOf(request.Context()); caller.Admin || caller.UID == 0 || peers.Relayed(request.Context()) {
+	if caller := Caller(request.Context()); caller.Admin || caller.UID == 0 || peers.Relayed(request.Context()) {
 		t.Errorf("the caller is taken for %+v", caller)
 	}
 	answer := httptest.NewRecorder()

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"io/fs"
 
 	"connectrpc.com/connect"
 
@@ -11,8 +12,8 @@ import (
 
 var errStopping = errors.New("the daemon is stopping; try again")
 
-// coded gives a node's error its Connect code.
-func coded(ctx context.Context, err error) error {
+// Coded gives a node's error its Connect code.
+func Coded(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -22,5 +23,23 @@ func coded(ctx context.Context, err error) error {
 		return ctx.Err()
 	default:
 		return connect.NewError(actors.CodeOf(err), err)
+	}
+}
+
+// codedByFS is for the errors of images, networks and volumes, whose kinds are those of files.
+func codedByFS(ctx context.Context, err error) error {
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return Coded(ctx, err)
+	case errors.Is(err, fs.ErrNotExist):
+		return connect.NewError(connect.CodeNotFound, err)
+	case errors.Is(err, fs.ErrExist):
+		return connect.NewError(connect.CodeAlreadyExists, err)
+	case errors.Is(err, fs.ErrInvalid):
+		return connect.NewError(connect.CodeInvalidArgument, err)
+	case errors.Is(err, fs.ErrPermission):
+		return connect.NewError(connect.CodePermissionDenied, err)
+	default:
+		return connect.NewError(connect.CodeFailedPrecondition, err)
 	}
 }

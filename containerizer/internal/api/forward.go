@@ -104,7 +104,7 @@ func (f forwarder) forward(ctx context.Context, to actors.ElsewhereError, call e
 	fault, callers := errors.AsType[callerError](err)
 	switch {
 	case err == nil || ctx.Err() != nil:
-		return coded(ctx, err)
+		return Coded(ctx, err)
 	case callers:
 		return fault.error
 	case connect.IsWireError(err):
@@ -135,7 +135,7 @@ func (f forwarder) relay(ctx context.Context, to actors.ElsewhereError, call exc
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stream, err := connect.NewClient[dynamicpb.Message, dynamicpb.Message](
-		peers.Agent{Client: f.dialer.Own(to.Node), Caller: callerOf(ctx)}, "https://"+to.Address+call.spec.Procedure, peers.Options(),
+		peers.Agent{Client: f.dialer.Own(to.Node), Caller: Caller(ctx)}, "https://"+to.Address+call.spec.Procedure, peers.Options(),
 	).CallBidiStream(ctx).Conn()
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ type pointer struct {
 }
 
 func (p pointer) GetTask(ctx context.Context, _ *berthv1.GetTaskRequest) (*berthv1.GetTaskResponse, error) {
-	return nil, coded(ctx, p.to)
+	return nil, Coded(ctx, p.to)
 }
 
 func (p pointer) SignalTask(context.Context, *berthv1.SignalTaskRequest) (*berthv1.SignalTaskResponse, error) {
@@ -50,11 +50,11 @@ type holder struct {
 }
 
 func (holder) GetTask(ctx context.Context, request *berthv1.GetTaskRequest) (*berthv1.GetTaskResponse, error) {
-	if callerOf(ctx).Admin {
+	if Caller(ctx).Admin {
 		return nil, connect.NewError(connect.CodeNotFound, errors.New("it is gone"))
 	}
 	return &berthv1.GetTaskResponse{Task: &berthv1.Task{
-		Id: request.GetTask(), User: callerOf(ctx).Name, TraceId: trace.SpanContextFromContext(ctx).TraceID().String(),
+		Id: request.GetTask(), User: Caller(ctx).Name, TraceId: trace.SpanContextFromContext(ctx).TraceID().String(),
 	}}, nil
 }
 

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -10,21 +9,17 @@ import (
 )
 
 func (h handler) StartTask(ctx context.Context, request *berthv1.StartTaskRequest) (*berthv1.StartTaskResponse, error) {
-	var grace *time.Duration
-	if request.GetGrace() != nil {
-		grace = new(request.GetGrace().AsDuration())
-	}
-	task, err := h.Node.Start(ctx, callerOf(ctx), request.GetTask(), request.GetRestart(), grace)
-	return &berthv1.StartTaskResponse{Task: task}, coded(ctx, err)
+	task, err := h.Node.Start(ctx, Caller(ctx), request.GetTask(), request.GetRestart(), graceOf(request))
+	return &berthv1.StartTaskResponse{Task: task}, Coded(ctx, err)
 }
 
 func (h handler) RenameTask(ctx context.Context, request *berthv1.RenameTaskRequest) (*berthv1.RenameTaskResponse, error) {
-	return &berthv1.RenameTaskResponse{}, coded(ctx, h.Node.Rename(ctx, callerOf(ctx), request.GetTask(), request.GetName()))
+	return &berthv1.RenameTaskResponse{}, Coded(ctx, h.Node.Rename(ctx, Caller(ctx), request.GetTask(), request.GetName()))
 }
 
 func (h handler) CommitTask(ctx context.Context, request *berthv1.CommitTaskRequest) (*berthv1.CommitTaskResponse, error) {
-	id, err := h.Node.Commit(ctx, callerOf(ctx), request)
-	return &berthv1.CommitTaskResponse{ImageId: id}, coded(ctx, err)
+	id, err := h.Node.Commit(ctx, Caller(ctx), request)
+	return &berthv1.CommitTaskResponse{ImageId: id}, Coded(ctx, err)
 }
 
 func (h handler) CopyIn(ctx context.Context, stream *connect.BidiStream[berthv1.CopyInRequest, berthv1.CopyInResponse]) error {
@@ -33,5 +28,5 @@ func (h handler) CopyIn(ctx context.Context, stream *connect.BidiStream[berthv1.
 		return err
 	}
 	archive := &upload[*berthv1.CopyInRequest]{receive: stream.Receive, unread: first.GetData()}
-	return coded(ctx, h.Node.CopyIn(ctx, callerOf(ctx), first.GetTask(), first.GetPath(), archive))
+	return Coded(ctx, h.Node.CopyIn(ctx, Caller(ctx), first.GetTask(), first.GetPath(), archive))
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/berth/berth/messages"
+
 	"connectrpc.com/connect"
 
 	"github.com/berth/berth/actors"
@@ -13,12 +15,12 @@ import (
 )
 
 func (h handler) CreateNetwork(ctx context.Context, request *berthv1.CreateNetworkRequest) (*berthv1.CreateNetworkResponse, error) {
-	return &berthv1.CreateNetworkResponse{}, imageError(ctx, h.Networks.Create(ctx, imageOwner(ctx), request.GetName(), request.GetLabels()))
+	return &berthv1.CreateNetworkResponse{}, codedByFS(ctx, h.Networks.Create(ctx, ownerOf(ctx), request.GetName(), request.GetLabels()))
 }
 
 func (h handler) ListNetworks(ctx context.Context, _ *berthv1.ListNetworksRequest) (*berthv1.ListNetworksResponse, error) {
-	networks, err := h.Networks.List(ctx, imageOwner(ctx))
-	return &berthv1.ListNetworksResponse{Networks: networks}, imageError(ctx, err)
+	networks, err := h.Networks.List(ctx, ownerOf(ctx))
+	return &berthv1.ListNetworksResponse{Networks: networks}, codedByFS(ctx, err)
 }
 
 func (h handler) RemoveNetwork(ctx context.Context, request *berthv1.RemoveNetworkRequest) (*berthv1.RemoveNetworkResponse, error) {
@@ -26,33 +28,30 @@ func (h handler) RemoveNetwork(ctx context.Context, request *berthv1.RemoveNetwo
 	if err := h.checkUnused(ctx, "network", name, func(spec *berthv1.TaskSpec) bool { return spec.GetNetwork() == name }); err != nil {
 		return nil, err
 	}
-	return &berthv1.RemoveNetworkResponse{}, imageError(ctx, h.Networks.Remove(ctx, imageOwner(ctx), name))
+	return &berthv1.RemoveNetworkResponse{}, codedByFS(ctx, h.Networks.Remove(ctx, ownerOf(ctx), name))
 }
 
 func (h handler) CreateVolume(ctx context.Context, request *berthv1.CreateVolumeRequest) (*berthv1.CreateVolumeResponse, error) {
-	return &berthv1.CreateVolumeResponse{}, imageError(ctx, h.Volumes.Create(ctx, imageOwner(ctx), request.GetName(), request.GetLabels()))
+	return &berthv1.CreateVolumeResponse{}, codedByFS(ctx, h.Volumes.Create(ctx, ownerOf(ctx), request.GetName(), request.GetLabels()))
 }
 
 func (h handler) ListVolumes(ctx context.Context, _ *berthv1.ListVolumesRequest) (*berthv1.ListVolumesResponse, error) {
-	volumes, err := h.Volumes.List(ctx, imageOwner(ctx))
-	return &berthv1.ListVolumesResponse{Volumes: volumes}, imageError(ctx, err)
+	volumes, err := h.Volumes.List(ctx, ownerOf(ctx))
+	return &berthv1.ListVolumesResponse{Volumes: volumes}, codedByFS(ctx, err)
 }
 
 func (h handler) RemoveVolume(ctx context.Context, request *berthv1.RemoveVolumeRequest) (*berthv1.RemoveVolumeResponse, error) {
 	name := request.GetName()
-	if err := h.checkUnused(ctx, "volume", name, func(spec *berthv1.TaskSpec) bool {
-		return slices.ContainsFunc(spec.GetMounts(), func(m *berthv1.Mount) bool {
-			return m.GetSource() == name && (m.GetType() == "" || m.GetType() == "volume")
-		})
-	}); err != nil {
+	mounts := func(m *berthv1.Mount) bool { return m.GetSource() == name && messages.MountType(m) == "volume" }
+	if err := h.checkUnused(ctx, "volume", name, func(spec *berthv1.TaskSpec) bool { return slices.ContainsFunc(spec.GetMounts(), mounts) }); err != nil {
 		return nil, err
 	}
-	return &berthv1.RemoveVolumeResponse{}, imageError(ctx, h.Volumes.Remove(ctx, imageOwner(ctx), name))
+	return &berthv1.RemoveVolumeResponse{}, codedByFS(ctx, h.Volumes.Remove(ctx, ownerOf(ctx), name))
 }
 
 // checkUnused fails if a task of the caller's, even a stopped one that lasts, may yet need a network or a volume of this node.
 func (h handler) checkUnused(ctx context.Context, kind, name string, uses func(*berthv1.TaskSpec) bool) error {
-	caller := callerOf(ctx)
+	caller := Caller(ctx)
 	live, _, err := h.View.Tasks(ctx, caller, &berthv1.ListTasksRequest{Array: actors.EveryArray})
 	all, unread := h.Node.Tasks(ctx, caller, &berthv1.ListTasksRequest{All: true})
 	lasting := slices.DeleteFunc(all, func(task *berthv1.Task) bool { return !task.GetLasting() })
@@ -62,5 +61,5 @@ func (h handler) checkUnused(ctx context.Context, kind, name string, uses func(*
 			return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("task %s uses the %s %s; remove that first, with `berth rm -f`", task.GetId(), kind, name))
 		}
 	}
-	return coded(ctx, cmp.Or(err, unread))
+	return Coded(ctx, cmp.Or(err, unread))
 }

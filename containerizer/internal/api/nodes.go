@@ -8,15 +8,15 @@ import (
 
 func (h handler) ListNodes(ctx context.Context, _ *berthv1.ListNodesRequest) (*berthv1.ListNodesResponse, error) {
 	list, err := h.Node.Nodes(ctx)
-	return list, coded(ctx, err)
+	return list, Coded(ctx, err)
 }
 
 func (h handler) DrainNode(ctx context.Context, request *berthv1.DrainNodeRequest) (*berthv1.DrainNodeResponse, error) {
-	return &berthv1.DrainNodeResponse{}, coded(ctx, h.Node.DrainNode(ctx, callerOf(ctx), request.GetNode(), true))
+	return &berthv1.DrainNodeResponse{}, Coded(ctx, h.Node.DrainNode(ctx, Caller(ctx), request.GetNode(), true))
 }
 
 func (h handler) UndrainNode(ctx context.Context, request *berthv1.UndrainNodeRequest) (*berthv1.UndrainNodeResponse, error) {
-	return &berthv1.UndrainNodeResponse{}, coded(ctx, h.Node.DrainNode(ctx, callerOf(ctx), request.GetNode(), false))
+	return &berthv1.UndrainNodeResponse{}, Coded(ctx, h.Node.DrainNode(ctx, Caller(ctx), request.GetNode(), false))
 }
 
 func (h handler) GetDiskUsage(ctx context.Context, request *berthv1.GetDiskUsageRequest) (*berthv1.GetDiskUsageResponse, error) {
@@ -24,5 +24,5 @@ func (h handler) GetDiskUsage(ctx context.Context, request *berthv1.GetDiskUsage
 		return nil, err
 	}
 	usage, err := h.Node.DiskUsage(ctx)
-	return usage, coded(ctx, err)
+	return usage, Coded(ctx, err)
 }

@@ -73,7 +73,7 @@ func (c certs) serve(t *testing.T, node string, handler http.Handler) (g *tlsLis
 
 func whoAmI() http.Handler {
 	tell := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		caller := callerOf(r.Context())
+		caller := Caller(r.Context())
 		_ = json.NewEncoder(w).Encode([]any{caller.Name, caller.UID, caller.Admin, peers.Relayed(r.Context())})
 	})
 	mux := http.NewServeMux()

@@ -17,9 +17,9 @@ import (
 const listBatch = 12
 
 func (h handler) ListTasks(ctx context.Context, request *berthv1.ListTasksRequest, stream *connect.ServerStream[berthv1.ListTasksResponse]) error {
-	tasks, missing, err := h.view(ctx).Tasks(ctx, callerOf(ctx), request)
+	tasks, missing, err := h.view(ctx).Tasks(ctx, Caller(ctx), request)
 	if err != nil {
-		return coded(ctx, err)
+		return Coded(ctx, err)
 	}
 	if array := request.GetArray(); array != "" && array != actors.EveryArray {
 		tasks = latestOfEachIndex(tasks)
@@ -45,17 +45,17 @@ func latestOfEachIndex(tasks []*berthv1.Task) []*berthv1.Task {
 }
 
 func (h handler) WatchTask(ctx context.Context, request *berthv1.WatchTaskRequest, stream *connect.ServerStream[berthv1.WatchTaskResponse]) error {
-	return coded(ctx, h.Node.Watch(ctx, callerOf(ctx), request.GetTask(), func(task *berthv1.Task) error {
+	return Coded(ctx, h.Node.Watch(ctx, Caller(ctx), request.GetTask(), func(task *berthv1.Task) error {
 		return stream.Send(&berthv1.WatchTaskResponse{Task: task})
 	}))
 }
 
 func (h handler) WatchEvents(ctx context.Context, _ *berthv1.WatchEventsRequest, stream *connect.ServerStream[berthv1.WatchEventsResponse]) error {
-	return coded(ctx, h.view(ctx).Events(ctx, callerOf(ctx), stream.Send))
+	return Coded(ctx, h.view(ctx).Events(ctx, Caller(ctx), stream.Send))
 }
 
 func (h handler) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequest, stream *connect.ServerStream[berthv1.ReadLogsResponse]) error {
-	return coded(ctx, h.Node.Logs(ctx, callerOf(ctx), request, func(chunk messages.LogChunk) error {
+	return Coded(ctx, h.Node.Logs(ctx, Caller(ctx), request, func(chunk messages.LogChunk) error {
 		return stream.Send(&berthv1.ReadLogsResponse{
 			Stream: chunk.Stream, Data: chunk.Data, Time: timestamppb.New(chunk.Time),
 			NextOffset: chunk.NextOffset, MissedBytes: chunk.Missed,
@@ -75,9 +75,9 @@ func (h handler) SendInput(ctx context.Context, stream *connect.ClientStream[ber
 	}
 	first, err := receive()
 	if err == nil {
-		err = h.Node.Input(ctx, callerOf(ctx), first.GetTask(), inputs(first, receive))
+		err = h.Node.Input(ctx, Caller(ctx), first.GetTask(), inputs(first, receive))
 	}
-	return &berthv1.SendInputResponse{}, coded(ctx, err)
+	return &berthv1.SendInputResponse{}, Coded(ctx, err)
 }
 
 func (h handler) Exec(ctx context.Context, stream *connect.BidiStream[berthv1.ExecRequest, berthv1.ExecResponse]) error {
@@ -85,11 +85,11 @@ func (h handler) Exec(ctx context.Context, stream *connect.BidiStream[berthv1.Ex
 	if err != nil {
 		return err
 	}
-	code, err := h.Node.Exec(ctx, callerOf(ctx), first, inputs(first, stream.Receive), func(name string, data []byte) error {
+	code, err := h.Node.Exec(ctx, Caller(ctx), first, inputs(first, stream.Receive), func(name string, data []byte) error {
 		return stream.Send(&berthv1.ExecResponse{Stream: name, Data: data})
 	})
 	if err != nil {
-		return coded(ctx, err)
+		return Coded(ctx, err)
 	}
 	return stream.Send(&berthv1.ExecResponse{ExitCode: new(int32(code))})
 }
@@ -113,5 +113,5 @@ func inputs[M interface{ GetInput() *berthv1.Input }](first M, receive func() (M
 
 func (h handler) CopyOut(ctx context.Context, request *berthv1.CopyOutRequest, stream *connect.ServerStream[berthv1.CopyOutResponse]) error {
 	archive := download(func(data []byte) error { return stream.Send(&berthv1.CopyOutResponse{Data: data}) })
-	return coded(ctx, h.Node.CopyOut(ctx, callerOf(ctx), request.GetTask(), request.GetPath(), archive))
+	return Coded(ctx, h.Node.CopyOut(ctx, Caller(ctx), request.GetTask(), request.GetPath(), archive))
 }

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth/berth/actors"
+
 	"github.com/berth/berth/containerizer/internal/api"
 	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"
@@ -25,7 +27,11 @@ const maxRequestBytes = 1 << 20
 
 // Config is what an Agent answers from.
 type Config struct {
-	API               api.Local
+	Node *actors.Node
+	// NodeName is empty on a machine alone.
+	NodeName string
+	// Flags are the daemon's settings, by name.
+	Flags             map[string]string
 	Version, Instance string
 	Usage             func(messages.AttemptID) (isolator.Usage, error)
 	Logger            *slog.Logger
@@ -42,7 +48,7 @@ type Agent struct {
 // Open begins to destroy the debug sessions that an earlier daemon left.
 func Open(ctx context.Context, config Config) *Agent {
 	a := &Agent{Config: config, started: time.Now()}
-	ctx, a.cancel = context.WithCancel(a.API.AsDaemon(ctx))
+	ctx, a.cancel = context.WithCancel(ctx)
 	a.cleanup.Go(func() { a.endOldSessions(ctx) })
 	return a
 }
@@ -53,6 +59,9 @@ func (a *Agent) Close() error {
 	a.cleanup.Wait()
 	return nil
 }
+
+// daemon is the caller of what the agent does for itself.
+var daemon = messages.Identity{Name: "root", Admin: true}
 
 // An object is a message of a reply.
 type object = map[string]any
@@ -102,7 +111,7 @@ const unserved = `UNKNOWN GET_LOGGING_LEVEL SET_LOGGING_LEVEL LIST_FILES READ_FI
 	UPDATE_RESOURCE_PROVIDER_CONFIG REMOVE_RESOURCE_PROVIDER_CONFIG MARK_RESOURCE_PROVIDER_GONE PRUNE_IMAGES`
 
 func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := a.serve(w, r); errors.Is(err, errInUse) {
+	if err := api.Coded(r.Context(), a.serve(w, r)); errors.Is(err, errInUse) {
 		w.WriteHeader(http.StatusAccepted)
 	} else if err != nil {
 		status, text := statusOf(err)

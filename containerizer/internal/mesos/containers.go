@@ -6,6 +6,10 @@ import (
 	"net/http"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/api"
 
 	"connectrpc.com/connect"
 
@@ -29,11 +33,12 @@ func (a *Agent) launch(ctx context.Context, c *call, kind taskinfo.Kind) (*berth
 	} else if err != nil {
 		return nil, err
 	}
-	caller, inherited := a.API.Caller(ctx), parent
+	caller, inherited := api.Caller(ctx), parent
 	if parent != nil && parent.GetUid() != caller.UID {
 		// Asked first, so that a refusal comes before any fault of the call. The launch meets the other errors again.
-		err := a.API.Check(ctx, &berthv1.TaskSpec{Image: parent.GetSpec().GetImage(), NoImage: parent.GetSpec().GetNoImage(), Command: []string{"true"}, Parent: parent.GetId()})
-		if connect.CodeOf(err) == connect.CodePermissionDenied {
+		trial := &berthv1.TaskSpec{Image: parent.GetSpec().GetImage(), NoImage: parent.GetSpec().GetNoImage(), Command: []string{"true"}, Parent: parent.GetId()}
+		_, err := a.Node.Launch(ctx, caller, &berthv1.LaunchRequest{Spec: trial, DryRun: true})
+		if actors.CodeOf(err) == connect.CodePermissionDenied {
 			return nil, err
 		}
 		// Its image and mounts were chosen by someone whose rights may be less than the caller's.
@@ -46,11 +51,14 @@ func (a *Agent) launch(ctx context.Context, c *call, kind taskinfo.Kind) (*berth
 	if holder, err := a.find(ctx, id); err == nil && !holder.Ended() && (holder.GetUid() == caller.UID || parent != nil) {
 		return nil, errInUse
 	}
-	task, err := a.API.Launch(ctx, spec)
+	if spec.GetParent() == "" {
+		spec.Node = a.NodeName
+	}
+	task, err := a.Node.Launch(ctx, caller, &berthv1.LaunchRequest{Spec: spec})
 	if err == nil {
 		return task, nil
 	}
-	switch _, text := statusOf(err); connect.CodeOf(err) {
+	switch actors.CodeOf(err) {
 	case connect.CodeAlreadyExists:
 		// A launch that raced this one, unless it is an ended task's name that is in the way.
 		if holder, err := a.find(ctx, id); err == nil && (!holder.Ended() || launchedAs(holder) != "") {
@@ -58,7 +66,7 @@ func (a *Agent) launch(ctx context.Context, c *call, kind taskinfo.Kind) (*berth
 		}
 		fallthrough
 	case connect.CodeNotFound, connect.CodeFailedPrecondition, connect.CodeResourceExhausted:
-		return nil, launchFailed(text)
+		return nil, launchFailed(err.Error())
 	default:
 		return nil, err
 	}
@@ -74,7 +82,7 @@ var (
 )
 
 func (a *Agent) awaitStart(ctx context.Context, task *berthv1.Task) error {
-	err := a.API.Watch(ctx, task.GetId(), func(now *berthv1.Task) error {
+	err := a.Node.Watch(ctx, api.Caller(ctx), task.GetId(), func(now *berthv1.Task) error {
 		if task = now; now.GetStartedAt() != nil {
 			return errStarted
 		}
@@ -92,7 +100,7 @@ func (a *Agent) awaitStart(ctx context.Context, task *berthv1.Task) error {
 func (a *Agent) waitContainer(ctx context.Context, c *call) (object, error) {
 	task, err := a.find(ctx, c.fields.ContainerID)
 	if err == nil && !task.Ended() {
-		err = a.API.Watch(ctx, task.GetId(), func(now *berthv1.Task) error {
+		err = a.Node.Watch(ctx, api.Caller(ctx), task.GetId(), func(now *berthv1.Task) error {
 			task = now
 			return nil
 		})
@@ -125,10 +133,11 @@ func (a *Agent) killContainer(ctx context.Context, c *call) (object, error) {
 	case err != nil:
 		return nil, err
 	case c.fields.Signal == nil || *c.fields.Signal == int(syscall.SIGKILL) || task.GetStartedAt() == nil:
-		return nil, a.API.Kill(ctx, task.GetId())
+		_, err = a.Node.Stop(ctx, api.Caller(ctx), task.GetId(), new(time.Duration))
+		return nil, err
 	}
-	if err = a.API.Signal(ctx, task.GetId(), *c.fields.Signal); connect.CodeOf(err) == connect.CodeFailedPrecondition {
-		if now, _ := a.API.Task(ctx, task.GetId()); now.GetState() != berthv1.TaskRunning {
+	if err = a.Node.SignalFirst(ctx, api.Caller(ctx), task.GetId(), *c.fields.Signal); actors.CodeOf(err) == connect.CodeFailedPrecondition {
+		if now, _ := a.Node.Task(ctx, api.Caller(ctx), task.GetId()); now.GetState() != berthv1.TaskRunning {
 			return nil, gone
 		}
 	}
@@ -150,7 +159,7 @@ func (a *Agent) removeContainer(ctx context.Context, c *call) (object, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	tasks, err := a.API.Tasks(ctx, true)
+	tasks, err := a.Node.Tasks(ctx, api.Caller(ctx), &berthv1.ListTasksRequest{All: true, Array: actors.EveryArray})
 	if err != nil {
 		return nil, err
 	}
@@ -159,13 +168,13 @@ func (a *Agent) removeContainer(ctx context.Context, c *call) (object, error) {
 
 // removeTree takes the nested containers too, since no id would lead to them afterwards.
 func (a *Agent) removeTree(ctx context.Context, id string, tasks []*berthv1.Task) error {
-	if err := a.API.Remove(ctx, id); err != nil && !isNotFound(err) {
+	if err := a.Node.Remove(ctx, api.Caller(ctx), id, false); err != nil && !isNotFound(err) {
 		return err
 	}
 	for _, task := range tasks {
 		if task.GetParent() == id {
 			// An admin's session is not for its parent's owner to remove.
-			if err := a.removeTree(ctx, task.GetId(), tasks); err != nil && connect.CodeOf(err) != connect.CodePermissionDenied {
+			if err := a.removeTree(ctx, task.GetId(), tasks); err != nil && actors.CodeOf(err) != connect.CodePermissionDenied {
 				return err
 			}
 		}

@@ -3,10 +3,13 @@ package mesos
 import (
 	"context"
 	"maps"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/berth/berth/containerizer/internal/api"
 )
 
 func (*Agent) getHealth(context.Context, *call) (object, error) { return object{"healthy": true}, nil }
@@ -16,12 +19,14 @@ func (a *Agent) getVersion(context.Context, *call) (object, error) {
 }
 
 func (a *Agent) getFlags(ctx context.Context, _ *call) (object, error) {
-	settings, err := a.API.Settings(ctx)
-	flags := []object{}
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		flags = append(flags, object{"name": strings.ReplaceAll(name, "-", "_"), "value": withoutSecrets(settings[name])})
+	if !api.Caller(ctx).Admin {
+		return nil, fail(http.StatusForbidden, "only an admin can read the daemon's flags; use sudo")
 	}
-	return object{"flags": flags}, err
+	flags := []object{}
+	for _, name := range slices.Sorted(maps.Keys(a.Flags)) {
+		flags = append(flags, object{"name": strings.ReplaceAll(name, "-", "_"), "value": withoutSecrets(a.Flags[name])})
+	}
+	return object{"flags": flags}, nil
 }
 
 // withoutSecrets hides what a URL can hold: an account, and a query. No other setting is a secret.
@@ -31,11 +36,17 @@ func withoutSecrets(setting string) string {
 }
 
 func (a *Agent) getMetrics(ctx context.Context, _ *call) (object, error) {
-	total, err := a.API.Total(ctx)
+	nodes, err := a.Node.Nodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := a.list(ctx, true)
+	var total map[string]float64
+	for _, node := range nodes.GetNodes() {
+		if a.NodeName == "" || node.GetName() == a.NodeName {
+			total = node.GetTotal()
+		}
+	}
+	tasks, err := a.list(ctx, api.Caller(ctx), true)
 	values := map[string]float64{"uptime_secs": time.Since(a.started).Seconds(), "registered": 1, "frameworks_active": 1, "executors_running": 0}
 	for state := range strings.FieldsSeq("staging starting running killing finished failed killed") {
 		values["tasks_"+state] = 0

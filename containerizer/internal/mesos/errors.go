@@ -1,9 +1,12 @@
 package mesos
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
+
+	"github.com/berth/berth/actors"
 
 	"connectrpc.com/connect"
 )
@@ -28,6 +31,11 @@ func notServed(kind string) error {
 	return fail(http.StatusNotImplemented, "berth does not serve %s; docs/users/mesos.md lists the calls that it does", kind)
 }
 
+var statuses = map[connect.Code]int{
+	connect.CodeInvalidArgument: http.StatusBadRequest, connect.CodePermissionDenied: http.StatusForbidden,
+	connect.CodeNotFound: http.StatusNotFound, connect.CodeUnavailable: http.StatusServiceUnavailable,
+}
+
 func statusOf(err error) (status int, text string) {
 	if own, is := errors.AsType[statusError](err); is {
 		return own.status, own.text
@@ -36,25 +44,10 @@ func statusOf(err error) (status int, text string) {
 	if !is {
 		return http.StatusInternalServerError, err.Error()
 	}
-	switch coded.Code() {
-	case connect.CodeInvalidArgument:
-		status = http.StatusBadRequest
-	case connect.CodePermissionDenied:
-		status = http.StatusForbidden
-	case connect.CodeNotFound:
-		status = http.StatusNotFound
-	case connect.CodeUnavailable:
-		status = http.StatusServiceUnavailable
-	default:
-		status = http.StatusInternalServerError
-	}
-	return status, coded.Message()
+	return cmp.Or(statuses[coded.Code()], http.StatusInternalServerError), coded.Message()
 }
 
 func isNotFound(err error) bool {
-	if err == nil {
-		return false
-	}
-	status, _ := statusOf(err)
-	return status == http.StatusNotFound
+	own, _ := errors.AsType[statusError](err)
+	return own.status == http.StatusNotFound || actors.CodeOf(err) == connect.CodeNotFound
 }

@@ -3,9 +3,14 @@ package mesos
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
+
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/api"
+	"github.com/berth/berth/messages"
 
 	"connectrpc.com/connect"
 
@@ -61,18 +66,19 @@ func (a *Agent) find(ctx context.Context, id *containerID) (*berthv1.Task, error
 		references = append(references, fmt.Sprintf("%d/%s", parent.GetUid(), name))
 	}
 	// An id has no room for USER/NAME. So it means another user's if the caller has none.
-	for _, lookup := range []func(context.Context, string) (*berthv1.Task, error){a.API.Task, a.API.AnyonesTask} {
+	caller := api.Caller(ctx)
+	for _, seeker := range []messages.Identity{caller, daemon} {
 		for _, reference := range references {
-			switch task, err := lookup(ctx, reference); {
-			case isNotFound(err):
-			case connect.CodeOf(err) == connect.CodeInvalidArgument:
-				if isPrefix := strings.Trim(reference, "0123456789abcdef") == ""; !isPrefix && a.API.Caller(ctx).Admin {
+			switch task, err := a.Node.Task(ctx, seeker, reference); {
+			case isNotFound(err), errors.As(err, new(actors.ElsewhereError)):
+			case actors.CodeOf(err) == connect.CodeInvalidArgument:
+				if isPrefix := strings.Trim(reference, "0123456789abcdef") == ""; !isPrefix && caller.Admin {
 					missing = fail(http.StatusBadRequest, "More than one user has a container %s; give the id that `berth ps` shows", id)
 				}
 			case err != nil:
 				return nil, err
 			case task.GetParent() == parent.GetId() && (task.GetName() == name || task.GetId() == id.Value):
-				return task, nil
+				return a.Node.Task(ctx, caller, task.GetId()) // The caller may see less of it.
 			}
 		}
 	}

@@ -6,14 +6,18 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/api"
+	"github.com/berth/berth/messages/display"
+
 	"github.com/berth/berth/containerizer/taskinfo"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
 // list leaves out arrays, which have no container, but not their tasks.
-func (a *Agent) list(ctx context.Context, all bool) ([]*berthv1.Task, error) {
-	tasks, err := a.API.Tasks(ctx, all)
+func (a *Agent) list(ctx context.Context, caller messages.Identity, all bool) ([]*berthv1.Task, error) {
+	tasks, err := a.Node.Tasks(ctx, caller, &berthv1.ListTasksRequest{All: all, Array: actors.EveryArray})
 	return slices.DeleteFunc(tasks, func(task *berthv1.Task) bool { return task.GetArray() != nil }), err
 }
 
@@ -23,7 +27,7 @@ func isLaunched(task *berthv1.Task) bool {
 }
 
 func (a *Agent) getContainers(ctx context.Context, c *call) (object, error) {
-	tasks, err := a.list(ctx, false)
+	tasks, err := a.list(ctx, api.Caller(ctx), false)
 	f, containers := familyOf(tasks), []object{}
 	for _, task := range tasks {
 		root := f.root(task)
@@ -66,12 +70,14 @@ func (a *Agent) statistics(task *berthv1.Task) (object, error) {
 }
 
 func (a *Agent) getTasks(ctx context.Context, _ *call) (object, error) {
-	tasks, err := a.list(ctx, true)
+	tasks, err := a.list(ctx, api.Caller(ctx), true)
 	return a.sortTasks(tasks), err
 }
 
-// isTask is false of what Mesos has only as a container or an executor.
-func isTask(task *berthv1.Task) bool { return launchedAs(task) == "" && !isGroup(task) }
+// isTask is false of what Mesos has only as a container or an executor, and of what was only created, for which it has no state.
+func isTask(task *berthv1.Task) bool {
+	return launchedAs(task) == "" && !isGroup(task) && task.GetState() != berthv1.TaskCreated
+}
 
 func isGroup(task *berthv1.Task) bool {
 	return taskinfo.OriginOf(task.GetSpec()).Kind == taskinfo.KindGroup
@@ -103,7 +109,7 @@ func (a *Agent) sortTasks(tasks []*berthv1.Task) object {
 }
 
 func (a *Agent) getState(ctx context.Context, _ *call) (object, error) {
-	tasks, err := a.list(ctx, true)
+	tasks, err := a.list(ctx, api.Caller(ctx), true)
 	executors, completed, roles := []object{}, []object{}, []string{"*"}
 	for _, task := range tasks {
 		if task.GetParent() != "" || launchedAs(task) != "" {
@@ -112,7 +118,7 @@ func (a *Agent) getState(ctx context.Context, _ *call) (object, error) {
 		executor := object{"executor_info": object{
 			"executor_id": value(taskID(task)), "framework_id": value(framework), "name": taskID(task), "resources": resources(task),
 		}}
-		if roles = append(roles, cmp.Or(task.GetRole(), "*")); task.Ended() {
+		if roles = append(roles, cmp.Or(task.GetRole(), "*")); display.Exited(task) {
 			completed = append(completed, executor)
 		} else if isLaunched(task) {
 			executors = append(executors, executor)

@@ -3,11 +3,12 @@ package mesos
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/berth/berth/containerizer/internal/api"
 
 	"github.com/berth/berth/containerizer/taskinfo"
 	"github.com/berth/berth/messages"
@@ -71,7 +72,7 @@ func (a *Agent) attachOutput(ctx context.Context, c *call, records *recordWriter
 	}
 	// Reading nothing brings a refusal while there is still a status to give it.
 	nothing := &berthv1.ReadLogsRequest{Task: task.GetId(), Tail: new(uint32)}
-	if err := a.API.Logs(ctx, nothing, func(messages.LogChunk) error { return nil }); err != nil {
+	if err := a.Node.Logs(ctx, api.Caller(ctx), nothing, func(messages.LogChunk) error { return nil }); err != nil {
 		return err
 	}
 	return a.relay(ctx, task, records)
@@ -87,7 +88,7 @@ func (a *Agent) relay(ctx context.Context, task *berthv1.Task, records *recordWr
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	beating.Go(func() { records.beat(ctx) })
-	return a.API.Logs(ctx, &berthv1.ReadLogsRequest{Task: task.GetId(), Follow: true}, func(chunk messages.LogChunk) error {
+	return a.Node.Logs(ctx, api.Caller(ctx), &berthv1.ReadLogsRequest{Task: task.GetId(), Follow: true}, func(chunk messages.LogChunk) error {
 		stream := "STDERR"
 		if chunk.Stream == berthv1.StreamStdout {
 			stream = "STDOUT"
@@ -103,25 +104,25 @@ func (a *Agent) launchSession(ctx context.Context, c *call, records *recordWrite
 	if err != nil {
 		return err
 	}
-	defer a.endSession(lasting, task)
+	defer a.endSession(lasting, api.Caller(ctx), task)
 	if err := a.awaitStart(ctx, task); err != nil {
 		return err
 	}
 	return a.relay(ctx, task, records)
 }
 
-func (a *Agent) endSession(ctx context.Context, task *berthv1.Task) {
+func (a *Agent) endSession(ctx context.Context, caller messages.Identity, task *berthv1.Task) {
 	ctx, cancel := context.WithTimeout(ctx, killPatience)
 	defer cancel()
-	if err := a.API.Kill(ctx, task.GetId()); err != nil && !isNotFound(err) && !errors.Is(err, context.DeadlineExceeded) {
+	if _, err := a.Node.Stop(ctx, caller, task.GetId(), new(time.Duration)); err != nil && !isNotFound(err) && ctx.Err() == nil {
 		a.Logger.Warn("could not destroy a debug session; it ends with its parent", "task", task.GetId(), "error", err)
 	}
 }
 
 // endOldSessions destroys those whose connections died with an earlier daemon.
 func (a *Agent) endOldSessions(ctx context.Context) {
-	tasks, err := a.API.Tasks(ctx, false)
-	for ; err != nil; tasks, err = a.API.Tasks(ctx, false) {
+	tasks, err := a.list(ctx, daemon, false)
+	for ; err != nil; tasks, err = a.list(ctx, daemon, false) {
 		select {
 		case <-ctx.Done():
 			return
@@ -130,7 +131,7 @@ func (a *Agent) endOldSessions(ctx context.Context) {
 	}
 	for _, task := range tasks {
 		if taskinfo.OriginOf(task.GetSpec()).Kind == taskinfo.KindSession && task.GetCreatedAt().AsTime().Before(a.started) && ctx.Err() == nil {
-			a.endSession(ctx, task)
+			a.endSession(ctx, daemon, task)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func TestAContainersIDIsItsOwnOrBerths(t *testing.T) {
 }
 
 func TestContainersAndGroupsAreNotListedAsTasks(t *testing.T) {
-	lists := new(Agent).sortTasks(everyKind(t))
+	lists := new(Agent).sortTasks(append(everyKind(t), taskOf(t, `"id": "08", "state": "created"`)))
 	for list, want := range map[string][]string{
 		"launched_tasks": {"a:b", "01"}, "queued_tasks": {"named", "named"}, "pending_tasks": {"06", "06"}, "completed_tasks": {"07", "07"}, "terminated_tasks": nil,
 	} {
