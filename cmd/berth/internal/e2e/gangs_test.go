@@ -62,6 +62,7 @@ func TestGangs(t *testing.T) {
 	f.step(t, "RefusesWhatCannotBe", aGangIsRefused)
 	f.step(t, "ResumesAnAllReduce", aGangResumesAnAllReduce)
 	f.step(t, "RunsASlurmJob", aGangRunsASlurmJob)
+	f.step(t, "GivesStepsTheirTurns", stepsNeverWaitForEachOther)
 	aStepOutlastsTheDaemons(t, f) // A daemon ends with the test that started it.
 	aGangLosesANode(t, f)
 }
@@ -254,6 +255,16 @@ func aGangRunsASlurmJob(t *testing.T, f *fleet) {
 	u.await("ls up*", "up0\nup1")
 	u.sh("scancel " + id)
 	u.await("cat saved0 saved1", "saved\nsaved")
+}
+
+// Each step needs the one GPU of both nodes, and its two tasks wait for each other. The last names a node twice.
+func stepsNeverWaitForEachOther(t *testing.T, f *fleet) {
+	u, a, b := f.nodes[0].slurmUser(t), lanHost(11), lanHost(12)
+	u.save("meet.sh", steps(`echo >here$SLURM_STEP_ID.$SLURM_PROCID`, `until [ -e here$SLURM_STEP_ID.$((1-SLURM_PROCID)) ]; do sleep 0.05; done`, "echo met"))
+	u.save("job.sh", steps("#!/bin/bash", "#SBATCH -N 2 --gres=gpu:1 -o job.out",
+		"for nodes in "+strings.Repeat(a+","+b+" "+b+","+a+" ", 3)+b+","+a+","+b+"; do srun --gres=gpu:1 -w $nodes timeout 20 sh meet.sh & done", "wait"))
+	u.sh("sbatch --wait job.sh")
+	wantEqual(t, "the job's output", u.sh("cat job.out"), strings.TrimSpace(strings.Repeat("met\n", 14)))
 }
 
 // The first step runs through a restart of both daemons, and the second begins while they are away.

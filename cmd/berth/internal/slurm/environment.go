@@ -21,13 +21,6 @@ func ownEnvironment() environment {
 	return env
 }
 
-func (env environment) pairs() (pairs []string) {
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		pairs = append(pairs, name+"="+env[name])
-	}
-	return pairs
-}
-
 // number is 0 for a variable that is not set.
 func (env environment) number(name string) int {
 	number, _ := strconv.Atoi(env[name])

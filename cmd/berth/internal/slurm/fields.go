@@ -32,6 +32,15 @@ func (j job) started() *timestamppb.Timestamp {
 	return j.task.GetStartedAt()
 }
 
+func (j job) number() uint64     { return j.task.GetNumber() }
+func (j job) account() string    { return j.task.GetRole() }
+func (j job) workDir() string    { return j.task.GetSpec().GetWorkingDir() }
+func (j job) longState() string  { return j.state().long }
+func (j job) submitTime() string { return moment(j.task.GetCreatedAt()) }
+
+// endTime is the deadline of a job that has not ended.
+func (j job) endTime() string { return moment(cmp.Or(j.task.GetEndedAt(), j.task.GetDeadline())) }
+
 func (j job) elapsed() time.Duration {
 	if j.started() == nil {
 		return 0

@@ -33,6 +33,8 @@ const (
 
 	reachLimit        = time.Minute
 	maxPendingSignals = 64
+	// goOn is sent twice before any real signal: for the part to claim, and for it to start.
+	goOn = syscall.Signal(0)
 )
 
 // An order goes by way of the daemons, whose connections are private. Only signals and reports use srun's own.
@@ -42,10 +44,10 @@ type order struct {
 	Folder, Address, Secret string
 }
 
-// A report is some of a part's output, or else its end.
+// A report says that a part has its claim, or has some of its output, or else its end.
 type report struct {
 	Stdout, Stderr []byte
-	Ended          bool
+	Claimed, Ended bool
 	Code           int
 	Failure        string
 }
@@ -75,33 +77,54 @@ func persist(call func() error) error {
 // rank is that of the member on the part's node.
 func (p part) rank() int { return slices.Index(p.Env.nodes(), p.Env["SLURMD_NODENAME"]) }
 
-// enter is part.start for another node. Its tasks' exits come as one.
-func (f *front) enter(ctx context.Context, p part, end ending, exits chan<- exit) (send func(syscall.Signal)) {
-	signals := make(chan syscall.Signal, maxPendingSignals)
-	signals <- 0 // The first lets the part begin.
+// A remoteSite is srun's end of the connection to a part on another node. Its tasks' exits come as one.
+type remoteSite struct {
+	waits   bool
+	signals chan syscall.Signal
+	claimed chan error
+}
+
+// enter begins to call the part's node.
+func (f *front) enter(ctx context.Context, o order, exits chan<- exit) site {
+	s := remoteSite{o.Part.waits(), make(chan syscall.Signal, maxPendingSignals), make(chan error, 2)}
 	go func() {
-		code, err := f.runThere(ctx, order{Part: p, Ending: end}, signals)
+		code, err := f.runThere(ctx, o, s)
 		if err != nil {
-			err = fmt.Errorf("on node %s: %w", p.Env["SLURMD_NODENAME"], err)
+			err = fmt.Errorf("on node %s: %w", o.Part.Env["SLURMD_NODENAME"], err)
 		}
-		exits <- exit{code: code, err: err, tasks: p.Count}
+		s.claimed <- err
+		exits <- exit{code: code, err: err, tasks: o.Part.Count}
 	}()
-	return func(signal syscall.Signal) {
-		select {
-		case signals <- signal:
-		default: // It has ended, and reads no more.
-		}
+	return s
+}
+
+func (s remoteSite) claim() error {
+	if s.signal(goOn); s.waits {
+		return <-s.claimed
+	}
+	return nil
+}
+
+func (s remoteSite) start() error {
+	s.signal(goOn)
+	return nil
+}
+
+func (s remoteSite) signal(signal syscall.Signal) {
+	select {
+	case s.signals <- signal:
+	default: // It has ended, and reads no more.
 	}
 }
 
-func (f *front) runThere(ctx context.Context, o order, signals <-chan syscall.Signal) (code int, err error) {
+func (f *front) runThere(ctx context.Context, o order, s remoteSite) (code int, err error) {
 	conn, err := f.callIn(ctx, o)
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
 	go func() {
-		for signal := range signals {
+		for signal := range s.signals {
 			_, _ = conn.Write([]byte{byte(signal)}) // The reports tell of a lost connection.
 		}
 	}()
@@ -112,6 +135,8 @@ func (f *front) runThere(ctx context.Context, o order, signals <-chan syscall.Si
 			return 0, fmt.Errorf("the connection to its tasks is lost: %w", err)
 		case r.Failure != "":
 			return 0, errors.New(r.Failure)
+		case r.Claimed:
+			s.claimed <- nil
 		case r.Ended:
 			return r.Code, nil
 		case r.Stdout != nil:
@@ -196,8 +221,8 @@ func unpackOrder(env environment) (o order, err error) {
 	return o, err
 }
 
-// runPart is the other end of enter. The tasks are killed if their srun goes away.
-func (f *front) runPart(ctx context.Context, _ []string) error {
+// runPart is the other end of a remoteSite. The tasks are killed if their srun goes away.
+func (f *front) runPart(context.Context) error {
 	own := ownEnvironment()
 	o, err := unpackOrder(own)
 	if err != nil {
@@ -208,14 +233,13 @@ func (f *front) runPart(ctx context.Context, _ []string) error {
 		return err
 	}
 	defer conn.Close()
-	number := make([]byte, 1)
-	_, err = io.WriteString(conn, o.Secret)
-	if _, unanswered := io.ReadFull(conn, number); cmp.Or(err, unanswered) != nil {
-		return cmp.Or(err, unanswered)
+	if _, err = io.WriteString(conn, o.Secret); err != nil {
+		return err
 	}
 	signals, closed := make(chan os.Signal, len(relayed)), make(chan struct{})
 	go func() {
 		defer close(closed)
+		number := make([]byte, 1)
 		for _, err := io.ReadFull(conn, number); err == nil; _, err = io.ReadFull(conn, number) {
 			signals <- syscall.Signal(number[0])
 		}
@@ -223,9 +247,8 @@ func (f *front) runPart(ctx context.Context, _ []string) error {
 	}()
 	reports, last := gob.NewEncoder(conn), report{Ended: true}
 	f.name, f.stdout, f.stderr = "srun", reporter{reports, false}, reporter{reports, true}
-	if o.Part.Env.localize(own); os.Chdir(o.Folder) != nil {
-		last.Failure = "cannot enter " + o.Folder + "; run the step in a folder that the nodes share"
-	} else if err = f.follow(ctx, []part{o.Part}, o.Ending, nil, signals); !errors.As(err, (*exitError)(&last.Code)) {
+	o.Part.Env.localize(own)
+	if err := f.obey(o, reports, signals); !errors.As(err, (*exitError)(&last.Code)) {
 		last.Failure = err.Error()
 	}
 	if err := reports.Encode(last); err != nil {
@@ -239,6 +262,25 @@ func (f *front) runPart(ctx context.Context, _ []string) error {
 			return nil
 		}
 	}
+}
+
+// obey carries out an order, each stage when srun says to.
+func (f *front) obey(o order, reports *gob.Encoder, signals chan os.Signal) error {
+	if os.Chdir(o.Folder) != nil {
+		return errors.New("cannot enter " + o.Folder + "; run the step in a folder that the nodes share")
+	}
+	exits, gone := make(chan exit, o.Part.Count), errors.New("srun has gone")
+	here := &localSite{part: o.Part, stdout: f.stdout, stderr: f.stderr, exits: exits}
+	if <-signals != goOn {
+		return gone
+	}
+	if err := here.claim(); err != nil {
+		return err
+	}
+	if reports.Encode(report{Claimed: true}) != nil || <-signals != goOn {
+		return gone
+	}
+	return f.follow([]site{here}, o.Part.Count, o.Ending, exits, signals)
 }
 
 // A reporter is one of a part's two outputs.

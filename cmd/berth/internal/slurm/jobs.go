@@ -250,9 +250,9 @@ func (j job) state() state {
 }
 
 // keep leaves the jobs that --user, --me and --name ask for.
-func keep(jobs []job, given settings) []job {
-	users, names := given.list("user"), given.list("name")
-	if given.has("me") {
+func keep(jobs []job, r *reader) []job {
+	users, names := r.list("user"), r.list("name")
+	if r.has("me") {
 		users = append(users, ownName())
 	}
 	return slices.DeleteFunc(jobs, func(j job) bool {

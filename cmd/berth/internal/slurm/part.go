@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth/berth/messages"
+
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 )
@@ -40,25 +42,54 @@ type part struct {
 	Overlap bool
 }
 
-// claim waits until the part has its slots and its GPUs to itself, as steps in the background expect, and returns those.
-func (p part) claim() (gpus []string, err error) {
-	gpus = ownGPUs(p.Env)
-	if p.GPUs > len(gpus) {
-		return nil, fmt.Errorf("%d tasks need %d GPUs, and the job has %d on a node; run fewer, or add --gpu-bind=none", p.Count, p.GPUs, len(gpus))
-	} else if p.Overlap {
-		return gpus[:p.GPUs], nil
+// waits reports whether the part may have to wait for other steps.
+func (p part) waits() bool { return !p.Overlap && p.GPUs+p.Slots > 0 }
+
+// A localSite runs a part's tasks as children of this process, with which they die. The step's first has stdin.
+type localSite struct {
+	part
+	stdin          *os.File
+	stdout, stderr io.Writer
+	exits          chan<- exit
+
+	gpus    []string
+	started []*exec.Cmd
+}
+
+// claim waits until the part has its slots and its GPUs to itself, as steps in the background expect.
+func (s *localSite) claim() (err error) {
+	all := ownGPUs(s.Env)
+	if s.GPUs > len(all) {
+		return fmt.Errorf("%d tasks need %d GPUs, and the job has %d on a node; run fewer, or add --gpu-bind=none", s.Count, s.GPUs, len(all))
+	} else if !s.waits() {
+		s.gpus = all[:s.GPUs]
+		return nil
 	}
-	if p.Slots > 0 {
-		if _, err := lockSome(filepath.Join(p.Env["BERTH_SANDBOX"], "slurm_slot."), p.Count, p.Slots); err != nil {
-			return nil, err
+	if s.Slots > 0 {
+		if _, err := lockSome(filepath.Join(s.Env["BERTH_SANDBOX"], "slurm_slot."), s.Count, s.Slots); err != nil {
+			return err
 		}
 	}
 	// A step within a step would wait for its own parent.
-	if p.Env["SLURM_STEP_GPUS"] != "" {
-		gpus = strings.Split(p.Env["SLURM_STEP_GPUS"], ",")
-		return gpus[:min(p.GPUs, len(gpus))], nil
+	if s.Env["SLURM_STEP_GPUS"] != "" {
+		held := strings.Split(s.Env["SLURM_STEP_GPUS"], ",")
+		s.gpus = held[:min(s.GPUs, len(held))]
+		return nil
 	}
-	return lockSome(filepath.Join(p.Env["BERTH_SANDBOX"], "slurm_gpu."), p.GPUs, len(gpus))
+	s.gpus, err = lockSome(filepath.Join(s.Env["BERTH_SANDBOX"], "slurm_gpu."), s.GPUs, len(all))
+	return err
+}
+
+// become gives this process's place to the part's one task.
+func (s *localSite) become() error {
+	if err := s.claim(); err != nil {
+		return err
+	}
+	env := s.taskEnv(0, s.gpus)
+	if err := s.Files.redirect(env); err != nil {
+		return err
+	}
+	return become(s.Command, env)
 }
 
 // lockSome locks count of total numbered files, all or none, for as long as this process or what it becomes lives.
@@ -106,41 +137,39 @@ func (p part) taskEnv(local int, gpus []string) environment {
 	return env
 }
 
-// start runs the tasks, of which the step's first has stdin, and returns the way to signal them. They die with this process.
-func (p part) start(gpus []string, stdin *os.File, stdout, stderr io.Writer, exits chan<- exit) (send func(syscall.Signal), err error) {
-	program, err := lookPath(p.Command[0], p.Env)
+func (s *localSite) start() error {
+	program, err := lookPath(s.Command[0], s.Env)
 	if err != nil {
-		return nil, fmt.Errorf("cannot run %s: %w", p.Command[0], err)
+		return fmt.Errorf("cannot run %s: %w", s.Command[0], err)
 	}
-	var started []*exec.Cmd
-	for local := range p.Count {
-		rank, env := p.First+local, p.taskEnv(local, gpus)
-		opened, err := p.Files.open(env)
+	for local := range s.Count {
+		rank, env := s.First+local, s.taskEnv(local, s.gpus)
+		opened, err := s.Files.open(env)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		task := &exec.Cmd{Path: program, Args: p.Command, Env: env.pairs(), WaitDelay: outputPatience}
+		task := &exec.Cmd{Path: program, Args: s.Command, Env: messages.Pairs(env), WaitDelay: outputPatience}
 		// Only the terminal's own group may read it.
 		task.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: rank > 0 || !term.IsTerminal(0)}
 		if opened[0] != nil {
 			task.Stdin = opened[0]
-		} else if rank == 0 && stdin != nil {
-			task.Stdin = stdin
+		} else if rank == 0 && s.stdin != nil {
+			task.Stdin = s.stdin
 		}
-		outputs := []io.Writer{stdout, stderr}
+		outputs := []io.Writer{s.stdout, s.stderr}
 		for i, file := range opened[1:] {
 			if file != nil {
 				outputs[i] = file
 			}
-			if p.Label {
+			if s.Label {
 				outputs[i] = &labeller{to: outputs[i], rank: rank}
 			}
 		}
 		task.Stdout, task.Stderr = outputs[0], outputs[1]
 		if err := task.Start(); err != nil {
-			return nil, err
+			return err
 		}
-		started = append(started, task)
+		s.started = append(s.started, task)
 		go func() {
 			_ = task.Wait() // The state says all.
 			for _, output := range outputs {
@@ -152,19 +181,21 @@ func (p part) start(gpus []string, stdin *os.File, stdout, stderr io.Writer, exi
 			if status := task.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
 				code = 128 + int(status.Signal())
 			}
-			exits <- exit{rank: rank, code: code}
+			s.exits <- exit{rank: rank, code: code}
 		}()
 	}
-	return func(signal syscall.Signal) {
-		for _, task := range started {
-			// An end is for all that the task has started, and a warning for the task alone.
-			if task.SysProcAttr.Setpgid && (signal == syscall.SIGTERM || signal == syscall.SIGKILL) && task.Process.Signal(syscall.Signal(0)) == nil {
-				_ = syscall.Kill(-task.Process.Pid, signal)
-			} else {
-				_ = task.Process.Signal(signal) // It may have ended.
-			}
+	return nil
+}
+
+func (s *localSite) signal(signal syscall.Signal) {
+	for _, task := range s.started {
+		// An end is for all that the task has started, and a warning for the task alone.
+		if task.SysProcAttr.Setpgid && (signal == syscall.SIGTERM || signal == syscall.SIGKILL) && task.Process.Signal(syscall.Signal(0)) == nil {
+			_ = syscall.Kill(-task.Process.Pid, signal)
+		} else {
+			_ = task.Process.Signal(signal) // It may have ended.
 		}
-	}, nil
+	}
 }
 
 // A labeller begins each line with its task's rank, and keeps it whole among the others'.

@@ -69,14 +69,11 @@ func (f *front) request(ctx context.Context, r *reader, name string, args []stri
 	if r.err != nil {
 		return nil, r.err
 	}
-	for _, settle := range []func() error{
-		func() error { return f.place(ctx, r, spec) },
-		func() error { return f.depend(ctx, r.last("dependency"), spec) },
-		func() error { return f.warn(ctx, r, warning, spec) },
-	} {
-		if err := settle(); err != nil {
-			return nil, err
-		}
+	if err := cmp.Or(f.place(ctx, r, spec), f.depend(ctx, r.last("dependency"), spec)); err != nil {
+		return nil, err
+	}
+	if err := f.warn(ctx, r, warning, spec); err != nil {
+		return nil, err
 	}
 	f.notePassed(r)
 	return spec, nil
@@ -128,16 +125,13 @@ func describeRequest(r *reader, name string, spec *berthv1.TaskSpec) {
 	env.set(name, "JOB_NAME")
 	env.set(partition, "JOB_PARTITION", "CLUSTER_NAME")
 	env.set(ownName(), "JOB_USER")
+	describeTasks(r, env)
 	for option, variable := range map[string]string{
-		"cpus-per-task": "CPUS_PER_TASK", "cpus-per-gpu": "CPUS_PER_GPU", "ntasks-per-node": "NTASKS_PER_NODE", "tasks-per-node": "NTASKS_PER_NODE",
-		"gpus": "GPUS", "gpus-per-node": "GPUS_PER_NODE", "partition": "JOB_PARTITION", "account": "JOB_ACCOUNT", "qos": "JOB_QOS",
+		"cpus-per-gpu": "CPUS_PER_GPU", "gpus": "GPUS", "gpus-per-node": "GPUS_PER_NODE", "partition": "JOB_PARTITION", "account": "JOB_ACCOUNT", "qos": "JOB_QOS",
 	} {
 		if r.has(option) {
 			env.set(r.last(option).value, variable)
 		}
-	}
-	if mode := read(r, "open-mode", oneOf("append", "truncate")); mode != "" {
-		env.set(mode, "OPEN_MODE")
 	}
 	if array := spec.GetArray(); array != nil {
 		count, ranges := 0, messages.ArrayRanges(array)
@@ -148,6 +142,19 @@ func describeRequest(r *reader, name string, spec *berthv1.TaskSpec) {
 		env.set(array.GetFirst(), "ARRAY_TASK_MIN")
 		env.set(array.GetLast(), "ARRAY_TASK_MAX")
 		env.set(max(ranges[0].GetStep(), 1), "ARRAY_TASK_STEP")
+	}
+}
+
+// describeTasks sets those for the options that a step has too.
+func describeTasks(r *reader, env environment) {
+	if cpus := read(r, "cpus-per-task", parseCount); cpus > 0 {
+		env.set(cpus, "CPUS_PER_TASK")
+	}
+	if perNode := r.last("ntasks-per-node", "tasks-per-node"); perNode.name != "" {
+		env.set(perNode.value, "NTASKS_PER_NODE")
+	}
+	if mode := read(r, "open-mode", oneOf("append", "truncate")); mode != "" {
+		env.set(mode, "OPEN_MODE")
 	}
 }
 

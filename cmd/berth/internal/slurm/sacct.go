@@ -28,33 +28,29 @@ func sacctColumns() []column[job] {
 		return fmt.Sprintf("cpu=%d,gres/gpu=%d,mem=%s,node=%d", j.cpus(), j.gpus()*j.nodeCount(), j.memory(), j.nodeCount())
 	}
 	return []column[job]{
-		text("JobID", job.id), text("JobIDRaw", func(j job) uint64 { return j.task.GetNumber() }), text("JobName", job.name), text("User", job.user),
-		constant[job]("Partition", partition), text("Account", func(j job) string { return j.task.GetRole() }),
-		text("State", func(j job) string { return j.state().long }), text("ExitCode", job.exitCode), text("Reason", job.reason),
+		text("JobID", job.id), text("JobIDRaw", job.number), text("JobName", job.name), text("User", job.user),
+		constant[job]("Partition", partition), text("Account", job.account),
+		text("State", job.longState), text("ExitCode", job.exitCode), text("Reason", job.reason),
 		text("NodeList", func(j job) string { return cmp.Or(j.nodeList(), "None assigned") }), text("NNodes", job.nodeCount),
 		text("AllocCPUS", job.cpus), text("NCPUS", job.cpus), text("ReqMem", job.memory), text("AllocTRES", tres), text("ReqTRES", tres),
-		text("Submit", func(j job) string { return moment(j.task.GetCreatedAt()) }), text("Start", func(j job) string { return moment(j.started()) }),
+		text("Submit", job.submitTime), text("Start", func(j job) string { return moment(j.started()) }),
 		text("End", func(j job) string { return moment(j.task.GetEndedAt()) }), text("Timelimit", func(j job) string { return j.limit(0, false) }),
 		text("Elapsed", func(j job) string { return formatTime(j.elapsed(), false) }), text("ElapsedRaw", func(j job) int { return int(j.elapsed().Seconds()) }),
-		text("WorkDir", func(j job) string { return j.task.GetSpec().GetWorkingDir() }),
+		text("WorkDir", job.workDir),
 		constant[job]("MaxRSS", ""), // As in Slurm, only a step's row would have it.
 	}
 }
 
-func (f *front) sacct(ctx context.Context, args []string) error {
-	given, operands, err := f.commandLine(sacctGrammar, args)
-	if err != nil {
-		return err
-	} else if len(operands) > 0 {
+func (f *front) sacct(ctx context.Context, r *reader, operands []string) error {
+	if len(operands) > 0 {
 		return fmt.Errorf("%.60q is not an option; name jobs with -j", operands[0])
 	}
-	r, ids := &reader{settings: given}, idsOf(given, nil)
-	since := read(r, "starttime", parseMoment)
+	ids, since := idsOf(r, nil), read(r, "starttime", parseMoment)
 	if len(ids) == 0 && since.IsZero() {
 		since, _ = parseMoment("today")
 	}
-	if len(ids) == 0 && !given.has("user", "allusers") && os.Getuid() != 0 {
-		given = append(given, setting{name: "me"})
+	if len(ids) == 0 && !r.has("user", "allusers") && os.Getuid() != 0 {
+		r.settings = append(r.settings, setting{name: "me"})
 	}
 	if r.err != nil {
 		return r.err
@@ -63,11 +59,11 @@ func (f *front) sacct(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	jobs = slices.DeleteFunc(keep(jobs, given), func(j job) bool { return j.task.Ended() && j.task.GetEndedAt().AsTime().Before(since) })
+	jobs = slices.DeleteFunc(keep(jobs, r), func(j job) bool { return j.task.Ended() && j.task.GetEndedAt().AsTime().Before(since) })
 	if jobs, err = f.unfold(ctx, jobs); err != nil {
 		return err
 	}
-	return printAccounts(f.stdout, keepStates(jobs, given.list("state")), given)
+	return printAccounts(f.stdout, keepStates(jobs, r.list("state")), r)
 }
 
 func parseMoment(text string) (time.Time, error) {
@@ -89,14 +85,14 @@ func parseMoment(text string) (time.Time, error) {
 	return time.Time{}, errors.New("write YYYY-MM-DD[THH:MM[:SS]], today, or now-3days")
 }
 
-func printAccounts(out io.Writer, jobs []job, given settings) error {
-	fields := given.list("format")
-	if len(fields) == 0 && given.has("brief") {
+func printAccounts(out io.Writer, jobs []job, r *reader) error {
+	fields := r.list("format")
+	if len(fields) == 0 && r.has("brief") {
 		fields = []string{"JobID", "State", "ExitCode"}
 	} else if len(fields) == 0 {
 		fields = []string{"JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "ExitCode"}
 	}
-	known, parsable := sacctColumns(), given.last("parsable", "parsable2").name
+	known, parsable := sacctColumns(), r.last("parsable", "parsable2").name
 	rows := make([][]string, 2+len(jobs)) // The titles, a rule, and the jobs.
 	for _, field := range fields {
 		name, size, _ := strings.Cut(strings.TrimSpace(field), "%")
@@ -106,7 +102,7 @@ func printAccounts(out io.Writer, jobs []job, given settings) error {
 			for _, c := range known {
 				titles = append(titles, c.title)
 			}
-			return given.last("format").errorf("berth lacks the field %.40s; it has %s", name, strings.Join(titles, ", "))
+			return r.last("format").errorf("berth lacks the field %.40s; it has %s", name, strings.Join(titles, ", "))
 		}
 		cells := []string{known[at].title, ""}
 		for _, j := range jobs {
@@ -126,7 +122,7 @@ func printAccounts(out io.Writer, jobs []job, given settings) error {
 	var listing strings.Builder
 	for i, row := range rows {
 		switch {
-		case i < 2 && given.has("noheader"), i == 1 && parsable != "":
+		case i < 2 && r.has("noheader"), i == 1 && parsable != "":
 		case parsable == "":
 			fmt.Fprintln(&listing, strings.Join(row, " "))
 		case parsable == "parsable":

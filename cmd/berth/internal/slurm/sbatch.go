@@ -17,13 +17,10 @@ var sbatchGrammar = jobGrammar.with(grammar{
 	moot:     []string{"wait-all-nodes=", "kill-on-invalid-dep="},
 })
 
-func (f *front) sbatch(ctx context.Context, args []string) error {
-	typed, operands, err := f.commandLine(sbatchGrammar, args)
-	if err != nil {
-		return err
-	}
-	name, script := "wrap", "#!/bin/sh\n"+typed.last("wrap").value+"\n"
-	switch wrapped := typed.has("wrap"); {
+func (f *front) sbatch(ctx context.Context, r *reader, operands []string) error {
+	var err error
+	name, script := "wrap", "#!/bin/sh\n"+r.last("wrap").value+"\n"
+	switch wrapped := r.has("wrap"); {
 	case wrapped && len(operands) > 0:
 		err = errors.New("--wrap takes the place of a script; quote the whole command, or drop --wrap")
 	case len(operands) > 0:
@@ -40,7 +37,7 @@ func (f *front) sbatch(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	r := &reader{settings: slices.Concat(written, variables(), typed)}
+	r.settings = slices.Concat(written, variables(), r.settings)
 	spec, err := f.request(ctx, r, filepath.Base(name), append([]string{name}, operands...))
 	if err != nil {
 		return err

@@ -18,33 +18,29 @@ var scancelGrammar = grammar{
 	moot: []string{"batch b", "full f", "verbose v"},
 }
 
-func (f *front) scancel(ctx context.Context, args []string) error {
-	given, operands, err := f.commandLine(scancelGrammar, args)
-	if err != nil {
-		return err
-	}
-	r, ids, states := &reader{settings: given}, splitIDs(operands...), given.list("state")
+func (f *front) scancel(ctx context.Context, r *reader, operands []string) error {
+	ids, states := splitIDs(operands...), r.list("state")
 	signal := read(r, "signal", runflags.ParseSignal)
 	// An empty variable must not stand for every job.
 	for _, filter := range []string{"user", "name", "state"} {
-		if given.has(filter) && len(given.list(filter)) == 0 {
+		if r.has(filter) && len(r.list(filter)) == 0 {
 			r.refuse(filter, "it is empty; give a value, or drop it")
 		}
 	}
-	if len(ids) == 0 && (len(operands) > 0 || !given.has("me", "user", "name", "state")) {
+	if len(ids) == 0 && (len(operands) > 0 || !r.has("me", "user", "name", "state")) {
 		return errors.New("no job is named; give ids, --me, --user, --name or --state")
 	} else if r.err != nil {
 		return r.err
 	}
-	if len(ids) == 0 && !given.has("user") {
-		given = append(given, setting{name: "me"})
+	if len(ids) == 0 && !r.has("user") {
+		r.settings = append(r.settings, setting{name: "me"})
 	}
 	jobs, failure, err := f.lookUp(ctx, ids, false)
-	if given.has("quiet") {
+	if r.has("quiet") {
 		failure = nil
 	}
 	stops := signal == 0 || signal == syscall.SIGKILL
-	if jobs = keep(jobs, given); err == nil && (len(states) > 0 || !stops) {
+	if jobs = keep(jobs, r); err == nil && (len(states) > 0 || !stops) {
 		jobs, err = f.unfold(ctx, jobs)
 	}
 	if err != nil {

@@ -20,11 +20,7 @@ var scontrolGrammar = grammar{
 	honoured: []string{"oneliner o"}, moot: []string{"details d", "quiet Q"},
 }
 
-func (f *front) scontrol(ctx context.Context, args []string) error {
-	given, words, err := f.commandLine(scontrolGrammar, args)
-	if err != nil {
-		return err
-	}
+func (f *front) scontrol(ctx context.Context, r *reader, words []string) error {
 	// As in `show jobid=12`.
 	verb, noun, operands := "", "", strings.Fields(strings.Replace(strings.Join(words, " "), "=", " ", 1))
 	if len(operands) > 1 {
@@ -34,10 +30,10 @@ func (f *front) scontrol(ctx context.Context, args []string) error {
 	case verb == "show" && strings.HasPrefix(noun, "hostname"):
 		return f.showHostNames(cmp.Or(strings.Join(operands[2:], ","), os.Getenv("SLURM_JOB_NODELIST")))
 	case verb == "show" && strings.HasPrefix(noun, "job"):
-		return f.eachJob(ctx, operands[2:], func(j job) error { return f.showJob(j, given.has("oneliner")) })
+		return f.eachJob(ctx, operands[2:], func(j job) error { return f.showJob(j, r.has("oneliner")) })
 	case verb == "requeue" && len(splitIDs(words[1:]...)) > 0:
 		return f.eachJob(ctx, words[1:], func(j job) error { return f.requeue(ctx, j) })
-	case verb == "update" && strings.HasPrefix(noun, "job") && len(operands) == 4 && strings.HasPrefix(strings.ToLower(operands[3]), "timelimit="):
+	case verb == "update" && strings.HasPrefix(noun, "job") && len(operands) == 4 && len(splitIDs(operands[2])) > 0 && strings.HasPrefix(strings.ToLower(operands[3]), "timelimit="):
 		return f.eachJob(ctx, operands[2:3], func(j job) error { return f.retime(ctx, j, operands[3][len("timelimit="):]) })
 	}
 	return fmt.Errorf("berth lacks %.80q; it has %s", strings.Join(words, " "), scontrolGrammar.operands)
@@ -72,9 +68,9 @@ func (f *front) showJob(j job, oneLine bool) error {
 	lines := []string{
 		first + " JobName=" + j.name(),
 		fmt.Sprintf("UserId=%s(%d) Partition=%s BerthTask=%s", j.user(), j.task.GetUid(), partition, j.task.GetId()),
-		fmt.Sprintf("JobState=%s Reason=%s Restarts=%d ExitCode=%s", j.state().long, j.reason(), max(j.task.GetAttempt()-1, 0), j.exitCode()),
+		fmt.Sprintf("JobState=%s Reason=%s Restarts=%d ExitCode=%s", j.longState(), j.reason(), max(j.task.GetAttempt()-1, 0), j.exitCode()),
 		fmt.Sprintf("RunTime=%s TimeLimit=%s", formatTime(j.elapsed(), false), j.limit(0, false)),
-		fmt.Sprintf("SubmitTime=%s StartTime=%s EndTime=%s", moment(j.task.GetCreatedAt()), moment(j.started()), moment(cmp.Or(j.task.GetEndedAt(), j.task.GetDeadline()))),
+		fmt.Sprintf("SubmitTime=%s StartTime=%s EndTime=%s", j.submitTime(), moment(j.started()), j.endTime()),
 		fmt.Sprintf("NodeList=%s NumNodes=%d NumCPUs=%d TresPerNode=gres/gpu:%d", j.nodeList(), j.nodeCount(), j.cpus(), j.gpus()),
 	}
 	// Scripts find their own folder by this line.

@@ -25,11 +25,8 @@ func nodeState(node *berthv1.Node) state {
 }
 
 // sinfo has a row for each node.
-func (f *front) sinfo(ctx context.Context, args []string) error {
-	given, operands, err := f.commandLine(sinfoGrammar, args)
-	if err != nil {
-		return err
-	} else if len(operands) > 0 {
+func (f *front) sinfo(ctx context.Context, r *reader, operands []string) error {
+	if len(operands) > 0 {
 		return fmt.Errorf("%.60q is not an option", operands[0])
 	}
 	nodes, err := f.daemon.Nodes(ctx)
@@ -47,10 +44,10 @@ func (f *front) sinfo(ctx context.Context, args []string) error {
 		"E": text("REASON", func(n node) string { return cmp.Or(n.GetReason(), "none") }),
 	}
 	format := "%9P %.5a %.10l %.6D %.6t %N"
-	if given.has("long") {
+	if r.has("long") {
 		format = "%20N %.9P %.10T %.5c %.8m %.8G %E"
-	} else if given.has("Node") {
+	} else if r.has("Node") {
 		format = "%20N %.6D %.9P %t"
 	}
-	return printFormat(f.stdout, cmp.Or(given.last("format").value, format), columns, nodes, !given.has("noheader"))
+	return printFormat(f.stdout, cmp.Or(r.last("format").value, format), columns, nodes, !r.has("noheader"))
 }

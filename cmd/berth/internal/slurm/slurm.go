@@ -24,15 +24,15 @@ import (
 // jobCommand is the first argument of a job's first process.
 const jobCommand = "slurm-job"
 
-// A Runner launches a task, stays with it as `berth run` does, and returns the exit code.
-type Runner func(*berthv1.TaskSpec) int
-
 // A front is one run of one command.
 type front struct {
 	name, version  string
 	stdout, stderr io.Writer
-	run            Runner
-	daemon         *client.Client
+	// args are those after the command's name.
+	args []string
+	// run launches a task, stays with it as `berth run` does, and returns the exit code.
+	run    func(*berthv1.TaskSpec) int
+	daemon *client.Client
 }
 
 // An exitError ends a command that has already said all it has to say.
@@ -40,22 +40,38 @@ type exitError int
 
 func (e exitError) Error() string { return "exit status " + strconv.Itoa(int(e)) }
 
-func (f *front) command(args []string) (body func(context.Context, []string) error, rest []string) {
-	if len(args) > 1 && args[1] == jobCommand {
-		return f.startJob, args[2:]
+var commands = map[string]struct {
+	grammar
+	body func(f *front, ctx context.Context, r *reader, operands []string) error
+}{
+	"sbatch": {sbatchGrammar, (*front).sbatch}, "srun": {srunGrammar, (*front).srun}, "squeue": {squeueGrammar, (*front).squeue},
+	"scancel": {scancelGrammar, (*front).scancel}, "sacct": {sacctGrammar, (*front).sacct}, "sinfo": {sinfoGrammar, (*front).sinfo},
+	"scontrol": {scontrolGrammar, (*front).scontrol},
+}
+
+// body is nil if the process is not one of this package's.
+func (f *front) body() func(context.Context) error {
+	switch command, known := commands[f.name]; {
+	case len(f.args) > 0 && f.args[0] == jobCommand:
+		return f.startJob
+	case len(f.args) > 0 && f.args[0] == partCommand:
+		return f.runPart
+	case known:
+		return func(ctx context.Context) error {
+			given, operands, err := f.commandLine(command.grammar, f.args)
+			if err != nil {
+				return err
+			}
+			return command.body(f, ctx, given, operands)
+		}
 	}
-	if len(args) > 1 && args[1] == partCommand {
-		return f.runPart, nil
-	}
-	return map[string]func(context.Context, []string) error{
-		"sbatch": f.sbatch, "srun": f.srun, "squeue": f.squeue, "scancel": f.scancel, "sacct": f.sacct, "sinfo": f.sinfo, "scontrol": f.scontrol,
-	}[filepath.Base(args[0])], args[1:]
+	return nil
 }
 
 // Main runs the process's command line and returns its exit code, if that is one of this package's.
-func Main(version string, run Runner) (code int, ours bool) {
-	f := &front{name: filepath.Base(os.Args[0]), version: version, stdout: os.Stdout, stderr: os.Stderr, run: run}
-	body, args := f.command(os.Args)
+func Main(version string, run func(*berthv1.TaskSpec) int) (code int, ours bool) {
+	f := &front{name: filepath.Base(os.Args[0]), version: version, stdout: os.Stdout, stderr: os.Stderr, args: os.Args[1:], run: run}
+	body := f.body()
 	if body == nil {
 		return 0, false
 	}
@@ -65,7 +81,7 @@ func Main(version string, run Runner) (code int, ours bool) {
 		OnMissing: func(missing string) { f.note("this may be incomplete: %s", missing) },
 	})
 	if err == nil {
-		err = body(context.Background(), args)
+		err = body(context.Background())
 	}
 	if status, said := errors.AsType[exitError](err); said || err == nil {
 		return int(status), true
@@ -79,7 +95,7 @@ func (f *front) note(format string, args ...any) {
 }
 
 // commandLine reads a command's options, which end at its first other word if it runs a program. It answers --help and --version.
-func (f *front) commandLine(g grammar, args []string) (settings, []string, error) {
+func (f *front) commandLine(g grammar, args []string) (*reader, []string, error) {
 	words := make([]word, len(args))
 	for i, arg := range args {
 		words[i].text = arg
@@ -100,5 +116,5 @@ func (f *front) commandLine(g grammar, args []string) (settings, []string, error
 	for i, word := range rest {
 		operands[i] = word.text
 	}
-	return given, operands, nil
+	return &reader{settings: given}, operands, nil
 }

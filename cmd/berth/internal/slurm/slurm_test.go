@@ -133,3 +133,10 @@ func FuzzDirectives(f *testing.F) {
 		}
 	})
 }
+
+func TestAnEmptyListOfJobsIsNotEveryJob(t *testing.T) {
+	// It has no daemon to ask.
+	if err := new(front).scontrol(t.Context(), new(reader), []string{"update", "JobId=,", "TimeLimit=5"}); err == nil {
+		t.Error("it was accepted")
+	}
+}

@@ -17,27 +17,27 @@ var squeueGrammar = grammar{
 func squeueColumns() map[string]column[job] {
 	return map[string]column[job]{
 		"i": text("JOBID", job.id), "j": text("NAME", job.name), "u": text("USER", job.user), "P": constant[job]("PARTITION", partition),
-		"A": text("JOBID", func(j job) uint64 { return j.task.GetNumber() }),
+		"A": text("JOBID", job.number),
 		"F": text("ARRAY_JOB_ID", func(j job) uint64 { return cmp.Or(j.array, j.task).GetNumber() }),
 		"K": text("ARRAY_TASK_ID", func(j job) string { return cmp.Or(strings.Trim(j.indexText(), "[]"), "N/A") }),
-		"a": text("ACCOUNT", func(j job) string { return j.task.GetRole() }),
-		"t": text("ST", func(j job) string { return j.state().short }), "T": text("STATE", func(j job) string { return j.state().long }),
+		"a": text("ACCOUNT", job.account),
+		"t": text("ST", func(j job) string { return j.state().short }), "T": text("STATE", job.longState),
 		"M": text("TIME", func(j job) string { return formatTime(j.elapsed(), true) }),
 		"l": text("TIME_LIMIT", func(j job) string { return j.limit(0, true) }), "L": text("TIME_LEFT", func(j job) string { return j.limit(j.elapsed(), true) }),
-		"V": text("SUBMIT_TIME", func(j job) string { return moment(j.task.GetCreatedAt()) }),
+		"V": text("SUBMIT_TIME", job.submitTime),
 		"S": text("START_TIME", func(j job) string { return moment(cmp.Or(j.started(), j.task.GetExpectedStart())) }),
-		"e": text("END_TIME", func(j job) string { return moment(cmp.Or(j.task.GetEndedAt(), j.task.GetDeadline())) }),
+		"e": text("END_TIME", job.endTime),
 		"D": text("NODES", job.nodeCount), "C": text("CPUS", job.cpus), "m": text("MIN_MEMORY", job.memory),
 		"b": text("TRES_PER_NODE", func(j job) string { return fmt.Sprint("gres/gpu:", j.gpus()) }),
-		"Z": text("WORK_DIR", func(j job) string { return j.task.GetSpec().GetWorkingDir() }),
+		"Z": text("WORK_DIR", job.workDir),
 		"N": text("NODELIST", job.nodeList), "r": text("REASON", job.reason),
 		"R": text("NODELIST(REASON)", func(j job) string { return cmp.Or(j.nodeList(), "("+j.reason()+")") }),
 	}
 }
 
 // idsOf returns those of every --jobs, and the operands.
-func idsOf(given settings, operands []string) []string {
-	for _, s := range given {
+func idsOf(r *reader, operands []string) []string {
+	for _, s := range r.settings {
 		if s.name == "jobs" {
 			operands = append(operands, s.value)
 		}
@@ -45,30 +45,26 @@ func idsOf(given settings, operands []string) []string {
 	return splitIDs(operands...)
 }
 
-func (f *front) squeue(ctx context.Context, args []string) error {
-	given, operands, err := f.commandLine(squeueGrammar, args)
-	if err != nil {
-		return err
-	}
-	states := given.list("states")
-	jobs, missing, err := f.lookUp(ctx, idsOf(given, operands), len(states) > 0)
+func (f *front) squeue(ctx context.Context, r *reader, operands []string) error {
+	states := r.list("states")
+	jobs, missing, err := f.lookUp(ctx, idsOf(r, operands), len(states) > 0)
 	if err != nil || missing != nil && len(jobs) == 0 {
 		return cmp.Or(err, missing)
 	}
-	if jobs, err = f.unfold(ctx, keep(jobs, given)); err != nil {
+	if jobs, err = f.unfold(ctx, keep(jobs, r)); err != nil {
 		return err
 	}
 	if len(states) == 0 {
 		states = []string{pending.long, running.long, completing.long}
 	}
-	if jobs = keepStates(jobs, states); given.has("array") {
+	if jobs = keepStates(jobs, states); r.has("array") {
 		jobs = oneByOne(jobs)
 	}
 	format := "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
-	if given.has("long") {
+	if r.has("long") {
 		format = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 	}
-	return printFormat(f.stdout, cmp.Or(given.last("format").value, format), squeueColumns(), jobs, !given.has("noheader"))
+	return printFormat(f.stdout, cmp.Or(r.last("format").value, format), squeueColumns(), jobs, !r.has("noheader"))
 }
 
 func oneByOne(jobs []job) (each []job) {

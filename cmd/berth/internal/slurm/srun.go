@@ -24,19 +24,12 @@ var srunGrammar = jobGrammar.with(grammar{
 	moot:     []string{"unbuffered u"},
 })
 
-func (f *front) srunLine(args []string) (*reader, []string, error) {
-	given, command, err := f.commandLine(srunGrammar, args)
-	if err == nil && len(command) == 0 {
-		err = errors.New("there is no command to run; name one after the options")
-	}
-	return &reader{settings: given}, command, err
-}
+var errNoCommand = errors.New("there is no command to run; name one after the options")
 
 // srun runs a step of the job that it is in, or else makes a job of one step.
-func (f *front) srun(ctx context.Context, args []string) error {
-	r, command, err := f.srunLine(args)
-	if err != nil {
-		return err
+func (f *front) srun(ctx context.Context, r *reader, command []string) error {
+	if len(command) == 0 {
+		return errNoCommand
 	}
 	env := ownEnvironment()
 	if id := r.last("jobid"); id.name != "" && (!env.inJob() || id.value != env["SLURM_JOB_ID"]) {
@@ -51,7 +44,7 @@ func (f *front) srun(ctx context.Context, args []string) error {
 		return f.runStep(ctx, r, env, command)
 	}
 	readEnding(r)
-	spec, err := f.request(ctx, r, filepath.Base(command[0]), append([]string{"srun"}, args...))
+	spec, err := f.request(ctx, r, filepath.Base(command[0]), append([]string{"srun"}, f.args...))
 	if err != nil {
 		return err
 	}
@@ -66,9 +59,9 @@ func (f *front) srun(ctx context.Context, args []string) error {
 
 // firstStep runs that of the srun which made the job, less the options that were for the job.
 func (f *front) firstStep(ctx context.Context, env environment, args []string) error {
-	r, command, err := f.srunLine(args)
-	if err != nil {
-		return err
+	r, command, err := f.commandLine(srunGrammar, args)
+	if err != nil || len(command) == 0 {
+		return cmp.Or(err, errNoCommand)
 	}
 	r.settings = slices.DeleteFunc(r.settings, func(s setting) bool { return s.name == "chdir" || s.name == "nodelist" })
 	return f.runStep(ctx, r, env, command)
@@ -95,9 +88,14 @@ func readEnding(r *reader) ending {
 func (f *front) runStep(ctx context.Context, r *reader, env environment, command []string) error {
 	nodes, within := env.nodes(), shapeOf(env)
 	if r.has("nodelist") {
-		nodes = strings.Split(r.last("nodelist").value, ",")
-		if slices.ContainsFunc(nodes, func(node string) bool { return !slices.Contains(env.nodes(), node) }) {
-			r.refuse("nodelist", "name nodes of the job, which has %s", env["SLURM_JOB_NODELIST"])
+		nodes = nil
+		for node := range strings.SplitSeq(r.last("nodelist").value, ",") {
+			if !slices.Contains(env.nodes(), node) {
+				r.refuse("nodelist", "name nodes of the job, which has %s", env["SLURM_JOB_NODELIST"])
+			}
+			if !slices.Contains(nodes, node) { // Two parts on one node could wait for each other.
+				nodes = append(nodes, node)
+			}
 		}
 		if !r.has("nodes") {
 			r.settings = append(r.settings, setting{name: "nodes", value: strconv.Itoa(len(nodes))})
@@ -110,15 +108,7 @@ func (f *front) runStep(ctx context.Context, r *reader, env environment, command
 	if has := len(ownGPUs(env)); s.gpus.count > has {
 		r.refuse(r.last("gres", "gpus", "gpus-per-node", "gpus-per-task").name, "the job has %d GPUs on a node; ask sbatch for more", has)
 	}
-	if cpus := read(r, "cpus-per-task", parseCount); cpus > 0 {
-		env.set(cpus, "CPUS_PER_TASK")
-	}
-	if perNode := r.last("ntasks-per-node", "tasks-per-node"); perNode.name != "" {
-		env.set(perNode.value, "NTASKS_PER_NODE")
-	}
-	if mode := read(r, "open-mode", oneOf("append", "truncate")); mode != "" {
-		env.set(mode, "OPEN_MODE")
-	}
+	describeTasks(r, env)
 	if r.err != nil {
 		return r.err
 	}

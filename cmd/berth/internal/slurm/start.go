@@ -16,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/berth/berth/messages"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -32,9 +34,9 @@ func (b batch) pack(env environment) {
 	env[batchVariable], env[scriptVariable] = string(text), b.Script
 }
 
-// startJob is a job's first process. args are the script's name and arguments, or those of the srun that made the job.
-func (f *front) startJob(ctx context.Context, args []string) error {
-	env := ownEnvironment()
+// startJob is a job's first process. It gets the script's name and arguments, or those of the srun that made the job.
+func (f *front) startJob(ctx context.Context) error {
+	env, args := ownEnvironment(), f.args[1:]
 	if env["BERTH_TASK_NUMBER"] == "" || len(args) == 0 {
 		return errors.New(jobCommand + " is only for sbatch and srun to start")
 	}
@@ -105,7 +107,7 @@ func ownGPUs(env environment) (indexes []string) {
 func become(command []string, env environment) error {
 	program, err := lookPath(command[0], env)
 	if err == nil {
-		err = syscall.Exec(program, command, env.pairs())
+		err = syscall.Exec(program, command, messages.Pairs(env))
 	}
 	return fmt.Errorf("cannot run %s: %w", command[0], err)
 }

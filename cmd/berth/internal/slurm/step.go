@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -17,39 +18,51 @@ type exit struct {
 // relayed are the signals that srun passes on to its tasks.
 var relayed = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU}
 
+// A site runs one part of a step, on this node or on another. It sends its tasks' exits to the step.
+type site interface {
+	// claim waits until the part has its slots and its GPUs.
+	claim() error
+	start() error
+	signal(syscall.Signal)
+}
+
 // supervise runs a step's parts, and ends with the highest of its tasks' codes. A lone task takes this process's place.
 func (f *front) supervise(ctx context.Context, parts []part, end ending) error {
-	if only := parts[0]; only.Env.number("SLURM_NTASKS") == 1 && !only.Label && only.isHere() {
-		gpus, err := only.claim()
-		if err != nil {
-			return err
-		}
-		env := only.taskEnv(0, gpus)
-		if err := only.Files.redirect(env); err != nil {
-			return err
-		}
-		return become(only.Command, env)
+	tasks := parts[0].Env.number("SLURM_NTASKS")
+	if only := parts[0]; tasks == 1 && !only.Label && only.isHere() {
+		return (&localSite{part: only}).become()
 	}
-	return f.follow(ctx, parts, end, os.Stdin, make(chan os.Signal, len(relayed)))
+	// Every step claims its nodes in one order, so that no two each hold what the other waits for.
+	slices.SortFunc(parts, func(a, b part) int { return a.rank() - b.rank() })
+	sites, exits := make([]site, len(parts)), make(chan exit, tasks)
+	for i, p := range parts {
+		if p.isHere() {
+			sites[i] = &localSite{part: p, stdin: os.Stdin, stdout: f.stdout, stderr: f.stderr, exits: exits}
+		} else {
+			sites[i] = f.enter(ctx, order{Part: p, Ending: end}, exits)
+		}
+	}
+	for _, s := range sites {
+		if err := s.claim(); err != nil {
+			return err
+		}
+	}
+	return f.follow(sites, tasks, end, exits, make(chan os.Signal, len(relayed)))
 }
 
 func (p part) isHere() bool { return p.rank() == ownEnvironment().number("BERTH_NODE_RANK") }
 
-// follow starts the parts, and passes them the signals that it gets, from the kernel or by way of caught.
-func (f *front) follow(ctx context.Context, parts []part, end ending, stdin *os.File, caught chan os.Signal) error {
-	tasks, exits := 0, make(chan exit, parts[0].Env.number("SLURM_NTASKS"))
-	var senders []func(syscall.Signal)
-	for _, p := range parts {
-		send, err := f.begin(ctx, p, end, stdin, exits)
-		if err != nil {
+// follow starts the sites' tasks, and passes them the signals that it gets, from the kernel or by way of caught.
+func (f *front) follow(sites []site, tasks int, end ending, exits <-chan exit, caught chan os.Signal) error {
+	for _, s := range sites {
+		if err := s.start(); err != nil {
 			return err
 		}
-		tasks, senders = tasks+p.Count, append(senders, send)
 	}
 	signal.Notify(caught, relayed...)
 	send := func(signal syscall.Signal) {
-		for _, send := range senders {
-			send(signal)
+		for _, s := range sites {
+			s.signal(signal)
 		}
 	}
 
@@ -78,15 +91,4 @@ func (f *front) follow(ctx context.Context, parts []part, end ending, stdin *os.
 		}
 	}
 	return exitError(highest)
-}
-
-func (f *front) begin(ctx context.Context, p part, end ending, stdin *os.File, exits chan<- exit) (send func(syscall.Signal), err error) {
-	if !p.isHere() {
-		return f.enter(ctx, p, end, exits), nil
-	}
-	gpus, err := p.claim()
-	if err != nil {
-		return nil, err
-	}
-	return p.start(gpus, stdin, f.stdout, f.stderr, exits)
 }
