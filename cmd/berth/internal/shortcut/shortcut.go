@@ -10,6 +10,8 @@ package shortcut
 import (
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"time"
 
 	"github.com/berth/berth/executor"
 )
@@ -23,10 +25,20 @@ func init() {
 		run = executor.RunInit
 	case executor.Name:
 	default:
+		delayGC()
 		return
 	}
 	// This goroutine is tied to its thread, which makes every wait dear.
 	code := make(chan int)
 	go func() { code <- run() }()
 	os.Exit(<-code)
+}
+
+// delayGC is for every other process. The packages that remain would take the heap
+// just past the size of its first garbage collection, which most commands would then pay for and not need.
+func delayGC() {
+	if os.Getenv("GOGC") == "" {
+		usual := debug.SetGCPercent(200)
+		time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual) })
+	}
 }
