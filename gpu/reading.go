@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
+
+	"github.com/berth/berth/messages"
 
 	"github.com/berth/berth/gpu/internal/hardware"
 )
@@ -123,10 +124,5 @@ func describeProcess(p hardware.Process) string {
 		return fmt.Sprintf("pid %d", p.PID)
 	}
 	// A process chooses its own name, and this is bound for a terminal.
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, fmt.Sprintf("pid %d (%s, %s)", p.PID, p.User, p.Name))
+	return messages.Printable(fmt.Sprintf("pid %d (%s, %s)", p.PID, p.User, p.Name))
 }

@@ -26,7 +26,8 @@ func Parse(name, text string) ([]Node, error) {
 	if line := jsonCommentLine(text); line > 0 {
 		return nil, fmt.Errorf("%s:%d: JSON has no // or /* */ comments: remove this one; in YAML, which is read too, begin comments with #", name, line)
 	}
-	text = versionLine.ReplaceAllString(withoutJSONEscapes(text), "")
+	// The parser refuses any version but 1.1. They differ only in the types of scalars.
+	text = regexp.MustCompile(`(?m)^%YAML 1\.2$`).ReplaceAllString(withoutJSONEscapes(text), "")
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	tree := builder{file: name}
 	var documents []Node
@@ -49,21 +50,12 @@ func Parse(name, text string) ([]Node, error) {
 	}
 }
 
-var (
-	// The parser refuses any version but 1.1. They differ only in the types of scalars.
-	versionLine  = regexp.MustCompile(`(?m)^%YAML 1\.2$`)
-	jsonEscape   = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
-	slashComment = regexp.MustCompile(`(?m)^\s*// `)
-	// stringOrComment and stringOrLastComma take strings whole, so that nothing is found inside one.
-	stringOrComment   = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*"|//.*|(?s:/\*.*?\*/)`)
-	stringOrLastComma = regexp.MustCompile(`("(?:[^"\\\n]|\\.)*")|,\s*([]}])`)
-	// indicator finds a value that begins with one of YAML's own signs.
-	indicator = regexp.MustCompile("(^|[\\s,[{])[@*%`]")
-)
-
 // jsonCommentLine returns the line of the first comment in what is otherwise JSON, or 0.
 // YAML would take the comment for part of the next name or value.
 func jsonCommentLine(text string) (line int) {
+	// These take strings whole, so that nothing is found inside one.
+	stringOrComment := regexp.MustCompile(`"(?:[^"\\\n]|\\.)*"|//.*|(?s:/\*.*?\*/)`)
+	stringOrLastComma := regexp.MustCompile(`("(?:[^"\\\n]|\\.)*")|,\s*([]}])`)
 	plain := []byte(text)
 	for _, at := range stringOrComment.FindAllStringIndex(text, -1) {
 		if text[at[0]] != '/' {
@@ -86,7 +78,7 @@ func withoutJSONEscapes(text string) string {
 	if !json.Valid([]byte(text)) {
 		return text
 	}
-	return jsonEscape.ReplaceAllStringFunc(text, func(escape string) string {
+	return regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`).ReplaceAllStringFunc(text, func(escape string) string {
 		var plain string
 		if (escape == `\/` || len(escape) > 2) && json.Unmarshal([]byte(`"`+escape+`"`), &plain) == nil {
 			return plain
@@ -120,9 +112,9 @@ func syntaxError(name, text string, err error) error {
 		advice = "indent with spaces, not tabs"
 	case strings.HasPrefix(culprit, "```"):
 		advice = "remove the lines of backquotes"
-	case slashComment.MatchString(text):
+	case regexp.MustCompile(`(?m)^\s*// `).MatchString(text):
 		advice = slashAdvice
-	case indicator.MatchString(culprit):
+	case regexp.MustCompile("(^|[\\s,[{])[@*%`]").MatchString(culprit): // A value begins with one of YAML's own signs.
 		advice = "if a value begins with @, *, % or `, put the value in quotes"
 	}
 	return fmt.Errorf("%s:%d: this is not YAML (%s): %s", name, line, printable(problem), advice)

@@ -29,7 +29,7 @@ func checkBypass(ctx context.Context, socket string) Check {
 	}
 	who := writers(ctx, entries)
 	if len(who) == 0 {
-		return Check{Name: "bypass", Status: OK, Detail: "only root may use " + socket}
+		return passed("bypass", "only root may use "+socket)
 	}
 	return Check{"bypass", Warning,
 		fmt.Sprintf("besides root, these can take any GPU by using %s directly: %s", socket, strings.Join(who, "; ")),

@@ -14,12 +14,11 @@ import (
 	"github.com/berth/berth/isolator"
 )
 
-// The values of Check.Status. Only Failed means that berth will not work.
+// The values of Check.Status, besides "skipped". Only Failed means that berth will not work.
 const (
 	OK      = "ok"
 	Warning = "warning"
 	Failed  = "failed"
-	Skipped = "skipped"
 )
 
 const flagRemedy = "the daemon would refuse these flags: `berth daemon --help` explains them"
@@ -31,6 +30,9 @@ type Check struct {
 	Detail string `json:"detail"`
 	Remedy string `json:"remedy"`
 }
+
+func passed(name, detail string) Check { return Check{Name: name, Status: OK, Detail: detail} }
+func skipped(name, why string) Check   { return Check{Name: name, Status: "skipped", Detail: why} }
 
 // Failed reports whether the finding keeps berth from working.
 func (c Check) Failed() bool { return c.Status == Failed }
@@ -80,7 +82,7 @@ func Run(ctx context.Context, config Config, report func(Check)) {
 
 func skip(report func(Check), why string, names ...string) {
 	for _, name := range names {
-		report(Check{Name: name, Status: Skipped, Detail: why})
+		report(skipped(name, why))
 	}
 }
 
@@ -98,7 +100,7 @@ func checkEngine(runtime *executor.Runtime, err error) Check {
 		return Check{"engine", Warning, detail + "; live-restore is off, so restarting or upgrading Docker ends every task",
 			"set \"live-restore\": true in /etc/docker/daemon.json, then `systemctl reload docker`"}
 	}
-	return Check{Name: "engine", Status: OK, Detail: detail + ", with live-restore"}
+	return passed("engine", detail+", with live-restore")
 }
 
 func checkDaemon(ctx context.Context, config Config) Check {
@@ -109,12 +111,12 @@ func checkDaemon(ctx context.Context, config Config) Check {
 	info, err := daemon.Info(ctx)
 	switch {
 	case errors.Is(err, client.ErrNoDaemon):
-		return Check{Name: "daemon", Status: Skipped, Detail: "none is running at " + config.Socket}
+		return skipped("daemon", "none is running at "+config.Socket)
 	case err != nil:
 		return Check{"daemon", Failed, err.Error(), "check --socket, and read the daemon's log: `journalctl -u berth`"}
 	case info.GetVersion() != config.Version:
 		return Check{"daemon", Warning, fmt.Sprintf("the one at %s is %s, and this program is %s", config.Socket, info.GetVersion(), config.Version),
 			"restart the daemon to upgrade it; its tasks go on"}
 	}
-	return Check{Name: "daemon", Status: OK, Detail: fmt.Sprintf("%s answers at %s", info.GetVersion(), config.Socket)}
+	return passed("daemon", fmt.Sprintf("%s answers at %s", info.GetVersion(), config.Socket))
 }

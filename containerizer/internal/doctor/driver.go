@@ -24,10 +24,10 @@ var moduleVersion = regexp.MustCompile(`\b[0-9]{3,}(\.[0-9]+)+\b`)
 // checkDriver looks at the kernel's half of the driver, and checkNVML at the library's.
 func checkDriver(config gpu.Config) Check {
 	if config.Simulate != "" {
-		return Check{Name: "driver", Status: Skipped, Detail: "the GPUs are simulated"}
+		return skipped("driver", "the GPUs are simulated")
 	}
 	if text, err := os.ReadFile(kernelPath(config.DriverRoot, "proc", "driver/nvidia/version")); err == nil {
-		return Check{Name: "driver", Status: OK, Detail: strings.TrimSpace("the kernel module is loaded: NVIDIA " + string(moduleVersion.Find(text)))}
+		return passed("driver", strings.TrimSpace("the kernel module is loaded: NVIDIA "+string(moduleVersion.Find(text))))
 	}
 
 	const unloaded = "the machine has an NVIDIA GPU, and the driver's kernel module is not loaded"
@@ -96,7 +96,7 @@ func checkNVML(config gpu.Config, inventory gpu.Inventory, err error) Check {
 	if config.Simulate != "" {
 		source = "simulated"
 	}
-	return Check{Name: "nvml", Status: OK, Detail: fmt.Sprintf("%s (%s)", strings.Join(counts, ", "), source)}
+	return passed("nvml", fmt.Sprintf("%s (%s)", strings.Join(counts, ", "), source))
 }
 
 // withoutGPUs tells a machine that has none from one whose library is missing.

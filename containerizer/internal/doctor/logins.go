@@ -14,7 +14,7 @@ import (
 // checkLogins says whether people can open GPUs without the queue, by trying from their cgroups.
 func checkLogins(ctx context.Context, config isolator.GuardConfig, inventory gpu.Inventory) Check {
 	if !inventory.Isolated || len(inventory.GPUs) == 0 {
-		return Check{Name: "logins", Status: Skipped, Detail: "needs a GPU that berth manages"}
+		return skipped("logins", "needs a GPU that berth manages")
 	}
 	config.Inventory = func() gpu.Inventory { return inventory }
 	found, err := isolator.ExamineGuard(ctx, config)

@@ -95,7 +95,7 @@ func (t *trial) run(ctx context.Context, inventory gpu.Inventory, report func(Ch
 		return
 	}
 	cgroups, way := t.isolator.Describe()
-	report(Check{Name: "cgroups", Status: OK, Detail: cgroups})
+	report(passed("cgroups", cgroups))
 	if chooseErr != nil {
 		skip(report, chooseErr.Error(), "injection", "isolation", "user", "userns")
 		return

@@ -30,9 +30,9 @@ func judgeInjection(way string, asked probeRequest, seen probeResult) Check {
 		return Check{"injection", Warning, way + ": the container had its devices, but no nvidia-smi with which to try the driver",
 			"install the driver's utilities, such as the nvidia-utils or nvidia-smi package"}
 	case asked.Driver:
-		return Check{Name: "injection", Status: OK, Detail: way + ": nvidia-smi ran in a container"}
+		return passed("injection", way+": nvidia-smi ran in a container")
 	}
-	return Check{Name: "injection", Status: OK, Detail: way + ": a container had its devices"}
+	return passed("injection", way+": a container had its devices")
 }
 
 // systemNotReady is what cuInit says on an NVSwitch machine whose fabric is not up.
@@ -54,9 +54,9 @@ func judgeUser(asked probeRequest, seen probeResult) Check {
 	case seen.SMIFailure != "":
 		return Check{"user", Failed, "nvidia-smi failed in a plain user's container: " + seen.SMIFailure, remedy}
 	case asked.Driver:
-		return Check{Name: "user", Status: OK, Detail: "cuInit worked in a plain user's container"}
+		return passed("user", "cuInit worked in a plain user's container")
 	}
-	return Check{Name: "user", Status: OK, Detail: "a plain user's container had its devices"}
+	return passed("user", "a plain user's container had its devices")
 }
 
 func judgeNamespace(whyNot string, seen probeResult) Check {
@@ -68,7 +68,7 @@ func judgeNamespace(whyNot string, seen probeResult) Check {
 		return Check{"userns", Failed, "a plain user's container was not root inside and that user outside",
 			"see that " + executor.ShimName + " on containerd's PATH is a link to this program"}
 	}
-	return Check{Name: "userns", Status: OK, Detail: "a plain user's container was root over its own files, and that user on the node"}
+	return passed("userns", "a plain user's container was root over its own files, and that user on the node")
 }
 
 // judgeIsolation needs the revocation for its proof: Docker alone would deny the
@@ -99,5 +99,5 @@ func judgeIsolation(granted gpu.GPU, asked probeRequest, before, after probeResu
 	if len(asked.Others) > 0 {
 		name += " and no other"
 	}
-	return Check{Name: "isolation", Status: OK, Detail: "the kernel allowed a task " + name + ", and none once berth had revoked it"}
+	return passed("isolation", "the kernel allowed a task "+name+", and none once berth had revoked it")
 }

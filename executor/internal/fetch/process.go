@@ -14,7 +14,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-	"unicode"
 
 	"github.com/berth/berth/messages"
 )
@@ -134,10 +133,5 @@ func serve(sandbox string, report func(string)) error {
 
 // printable is for words that quote an archive or a server, and are bound for a terminal.
 func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, fmt.Sprintf("%.1500s", text))
+	return messages.Printable(fmt.Sprintf("%.1500s", text))
 }

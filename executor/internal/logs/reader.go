@@ -33,7 +33,7 @@ func Follow(ctx context.Context, dir string, offset uint64, until <-chan struct{
 	r := reader{dir: dir, offset: offset}
 	defer r.close()
 	var written chan struct{}
-	defer func() { bell.leave(dir, written) }()
+	defer func() { followers.unsubscribe(dir, written) }()
 	for pause, last := minPoll, false; ; pause = min(2*pause, maxPoll) {
 		before := r.offset
 		if err := r.drain(ctx, emit); err != nil || last {
@@ -43,8 +43,8 @@ func Follow(ctx context.Context, dir string, offset uint64, until <-chan struct{
 			pause = minPoll
 		}
 		if written == nil && !isClosed(until) {
-			if written = bell.listen(dir); written != nil {
-				continue // It did not ring for what came just before.
+			if written = followers.subscribe(dir); written != nil {
+				continue // It was not told of what came just before.
 			}
 		}
 		select {

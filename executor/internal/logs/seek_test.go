@@ -44,16 +44,16 @@ func TestAWriteWakesEachFollowerThatStays(t *testing.T) {
 	w, err := OpenWriter(dir, 1, TaskLimits)
 	must(t, err)
 	defer w.Close()
-	var r ringer
-	leaves, stays := r.listen(dir), r.listen(dir)
-	r.leave(dir, leaves)
+	var r notifier
+	leaves, stays := r.subscribe(dir), r.subscribe(dir)
+	r.unsubscribe(dir, leaves)
 	w.Write(Stdout, time.Now(), []byte("x"))
 	select {
 	case <-stays:
 	case <-time.After(time.Minute):
 		t.Error("the follower was not woken")
 	}
-	if r.leave(dir, stays); r.watcher != nil {
+	if r.unsubscribe(dir, stays); r.watcher != nil {
 		t.Error("the inotify instance outlasts its followers")
 	}
 }

@@ -148,7 +148,7 @@ func (c *Client) ask(ctx context.Context, library string, q question) (answer, e
 	case reply, alive := <-h.answers:
 		c.accept(reply, alive)
 		if !alive {
-			return answer{}, fmt.Errorf("the NVIDIA library crashed (%s); reinstall the driver if that lasts", h.epitaph())
+			return answer{}, fmt.Errorf("the NVIDIA library crashed (%s); reinstall the driver if that lasts", h.exitCause())
 		}
 		return reply, nil
 	case <-ctx.Done():
@@ -228,7 +228,7 @@ func (h *helper) listen(answers *os.File) {
 		h.answers <- reply // never blocks: only one question is open at a time
 	}
 	h.kill()
-	_ = h.cmd.Wait() // see epitaph
+	_ = h.cmd.Wait() // see exitCause
 }
 
 func (h *helper) kill() {
@@ -237,8 +237,8 @@ func (h *helper) kill() {
 	_ = h.questions.Close()
 }
 
-// epitaph says how the helper ended. It is valid once answers is closed.
-func (h *helper) epitaph() string {
+// exitCause says how the helper ended. It is valid once answers is closed.
+func (h *helper) exitCause() string {
 	if line, _, _ := bytes.Cut(h.stderr, []byte("\n")); len(line) > 0 {
 		return string(line)
 	}

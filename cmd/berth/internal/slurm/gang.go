@@ -33,7 +33,7 @@ const (
 
 	reachLimit        = time.Minute
 	maxPendingSignals = 64
-	// goOn is sent twice before any real signal: for the part to claim, and for it to start.
+	// goOn is sent twice before any real signal: for the part to acquire its resources, and for it to start.
 	goOn = syscall.Signal(0)
 )
 
@@ -44,12 +44,12 @@ type order struct {
 	Folder, Address, Secret string
 }
 
-// A report says that a part has its claim, or has some of its output, or else its end.
+// A report says that a part has its resources, or has some of its output, or else its end.
 type report struct {
-	Stdout, Stderr []byte
-	Claimed, Ended bool
-	Code           int
-	Failure        string
+	Stdout, Stderr  []byte
+	Acquired, Ended bool
+	Code            int
+	Failure         string
 }
 
 func member(env environment, rank int) string {
@@ -69,7 +69,7 @@ func (f *front) standBy(ctx context.Context, env environment) error {
 func persist(call func() error) error {
 	err := call()
 	for failed := time.Now(); err != nil && time.Since(failed) < reachLimit; err = call() {
-		time.Sleep(claimPause)
+		time.Sleep(retryPause)
 	}
 	return err
 }
@@ -77,72 +77,72 @@ func persist(call func() error) error {
 // rank is that of the member on the part's node.
 func (p part) rank() int { return slices.Index(p.Env.nodes(), p.Env["SLURMD_NODENAME"]) }
 
-// A remoteSite is srun's end of the connection to a part on another node. Its tasks' exits come as one.
-type remoteSite struct {
-	waits   bool
-	signals chan syscall.Signal
-	claimed chan error
+// A remoteRunner is srun's end of the connection to a part on another node. Its tasks' exits come as one.
+type remoteRunner struct {
+	waits    bool
+	signals  chan syscall.Signal
+	acquired chan error
 }
 
 // enter begins to call the part's node.
-func (f *front) enter(ctx context.Context, o order, exits chan<- exit) site {
-	s := remoteSite{o.Part.waits(), make(chan syscall.Signal, maxPendingSignals), make(chan error, 2)}
+func (f *front) enter(ctx context.Context, o order, exits chan<- exit) runner {
+	r := remoteRunner{o.Part.waits(), make(chan syscall.Signal, maxPendingSignals), make(chan error, 2)}
 	go func() {
-		code, err := f.runThere(ctx, o, s)
+		code, err := f.runThere(ctx, o, r)
 		if err != nil {
 			err = fmt.Errorf("on node %s: %w", o.Part.Env["SLURMD_NODENAME"], err)
 		}
-		s.claimed <- err
+		r.acquired <- err
 		exits <- exit{code: code, err: err, tasks: o.Part.Count}
 	}()
-	return s
+	return r
 }
 
-func (s remoteSite) claim() error {
-	if s.signal(goOn); s.waits {
-		return <-s.claimed
+func (r remoteRunner) acquire() error {
+	if r.signal(goOn); r.waits {
+		return <-r.acquired
 	}
 	return nil
 }
 
-func (s remoteSite) start() error {
-	s.signal(goOn)
+func (r remoteRunner) start() error {
+	r.signal(goOn)
 	return nil
 }
 
-func (s remoteSite) signal(signal syscall.Signal) {
+func (r remoteRunner) signal(signal syscall.Signal) {
 	select {
-	case s.signals <- signal:
+	case r.signals <- signal:
 	default: // It has ended, and reads no more.
 	}
 }
 
-func (f *front) runThere(ctx context.Context, o order, s remoteSite) (code int, err error) {
+func (f *front) runThere(ctx context.Context, o order, r remoteRunner) (code int, err error) {
 	conn, err := f.callIn(ctx, o)
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
 	go func() {
-		for signal := range s.signals {
+		for signal := range r.signals {
 			_, _ = conn.Write([]byte{byte(signal)}) // The reports tell of a lost connection.
 		}
 	}()
 	for reports := gob.NewDecoder(conn); ; {
-		var r report
-		switch err = reports.Decode(&r); {
+		var told report
+		switch err = reports.Decode(&told); {
 		case err != nil:
 			return 0, fmt.Errorf("the connection to its tasks is lost: %w", err)
-		case r.Failure != "":
-			return 0, errors.New(r.Failure)
-		case r.Claimed:
-			s.claimed <- nil
-		case r.Ended:
-			return r.Code, nil
-		case r.Stdout != nil:
-			_, err = f.stdout.Write(r.Stdout)
+		case told.Failure != "":
+			return 0, errors.New(told.Failure)
+		case told.Acquired:
+			r.acquired <- nil
+		case told.Ended:
+			return told.Code, nil
+		case told.Stdout != nil:
+			_, err = f.stdout.Write(told.Stdout)
 		default:
-			_, err = f.stderr.Write(r.Stderr)
+			_, err = f.stderr.Write(told.Stderr)
 		}
 		if err != nil {
 			return 0, err
@@ -221,7 +221,7 @@ func unpackOrder(env environment) (o order, err error) {
 	return o, err
 }
 
-// runPart is the other end of a remoteSite. The tasks are killed if their srun goes away.
+// runPart is the other end of a remoteRunner. The tasks are killed if their srun goes away.
 func (f *front) runPart(context.Context) error {
 	own := ownEnvironment()
 	o, err := unpackOrder(own)
@@ -248,7 +248,7 @@ func (f *front) runPart(context.Context) error {
 	reports, last := gob.NewEncoder(conn), report{Ended: true}
 	f.name, f.stdout, f.stderr = "srun", reporter{reports, false}, reporter{reports, true}
 	o.Part.Env.localize(own)
-	if err := f.obey(o, reports, signals); !errors.As(err, (*exitError)(&last.Code)) {
+	if err := f.runOrder(o, reports, signals); !errors.As(err, (*exitError)(&last.Code)) {
 		last.Failure = err.Error()
 	}
 	if err := reports.Encode(last); err != nil {
@@ -264,23 +264,23 @@ func (f *front) runPart(context.Context) error {
 	}
 }
 
-// obey carries out an order, each stage when srun says to.
-func (f *front) obey(o order, reports *gob.Encoder, signals chan os.Signal) error {
+// runOrder does each stage when srun says to.
+func (f *front) runOrder(o order, reports *gob.Encoder, signals chan os.Signal) error {
 	if os.Chdir(o.Folder) != nil {
 		return errors.New("cannot enter " + o.Folder + "; run the step in a folder that the nodes share")
 	}
 	exits, gone := make(chan exit, o.Part.Count), errors.New("srun has gone")
-	here := &localSite{part: o.Part, stdout: f.stdout, stderr: f.stderr, exits: exits}
+	here := &localRunner{part: o.Part, stdout: f.stdout, stderr: f.stderr, exits: exits}
 	if <-signals != goOn {
 		return gone
 	}
-	if err := here.claim(); err != nil {
+	if err := here.acquire(); err != nil {
 		return err
 	}
-	if reports.Encode(report{Claimed: true}) != nil || <-signals != goOn {
+	if reports.Encode(report{Acquired: true}) != nil || <-signals != goOn {
 		return gone
 	}
-	return f.follow([]site{here}, o.Part.Count, o.Ending, exits, signals)
+	return f.follow([]runner{here}, o.Part.Count, o.Ending, exits, signals)
 }
 
 // A reporter is one of a part's two outputs.

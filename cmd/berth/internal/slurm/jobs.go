@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth/berth/messages/display"
+
 	"github.com/berth/berth/containerizer/runflags"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
@@ -235,7 +237,7 @@ func (j job) state() state {
 		return running
 	case now == berthv1.TaskStopping:
 		return completing
-	case !j.task.Ended():
+	case !display.Exited(j.task):
 		return pending
 	case now == berthv1.TaskFinished:
 		return completed

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	claimPause = 100 * time.Millisecond
+	retryPause = 100 * time.Millisecond
 	// outputPatience is how long what a task has left behind may go on writing through srun.
 	outputPatience = 2 * time.Second
 	maxLineBytes   = 64 << 10
@@ -45,8 +45,8 @@ type part struct {
 // waits reports whether the part may have to wait for other steps.
 func (p part) waits() bool { return !p.Overlap && p.GPUs+p.Slots > 0 }
 
-// A localSite runs a part's tasks as children of this process, with which they die. The step's first has stdin.
-type localSite struct {
+// A localRunner runs a part's tasks as children of this process, with which they die. The step's first has stdin.
+type localRunner struct {
 	part
 	stdin          *os.File
 	stdout, stderr io.Writer
@@ -56,45 +56,45 @@ type localSite struct {
 	started []*exec.Cmd
 }
 
-// claim waits until the part has its slots and its GPUs to itself, as steps in the background expect.
-func (s *localSite) claim() (err error) {
-	all := ownGPUs(s.Env)
-	if s.GPUs > len(all) {
-		return fmt.Errorf("%d tasks need %d GPUs, and the job has %d on a node; run fewer, or add --gpu-bind=none", s.Count, s.GPUs, len(all))
-	} else if !s.waits() {
-		s.gpus = all[:s.GPUs]
+// acquire waits until the part has its slots and its GPUs to itself, as steps in the background expect.
+func (r *localRunner) acquire() (err error) {
+	all := ownGPUs(r.Env)
+	if r.GPUs > len(all) {
+		return fmt.Errorf("%d tasks need %d GPUs, and the job has %d on a node; run fewer, or add --gpu-bind=none", r.Count, r.GPUs, len(all))
+	} else if !r.waits() {
+		r.gpus = all[:r.GPUs]
 		return nil
 	}
-	if s.Slots > 0 {
-		if _, err := lockSome(filepath.Join(s.Env["BERTH_SANDBOX"], "slurm_slot."), s.Count, s.Slots); err != nil {
+	if r.Slots > 0 {
+		if _, err := lockSome(filepath.Join(r.Env["BERTH_SANDBOX"], "slurm_slot."), r.Count, r.Slots); err != nil {
 			return err
 		}
 	}
 	// A step within a step would wait for its own parent.
-	if s.Env["SLURM_STEP_GPUS"] != "" {
-		held := strings.Split(s.Env["SLURM_STEP_GPUS"], ",")
-		s.gpus = held[:min(s.GPUs, len(held))]
+	if r.Env["SLURM_STEP_GPUS"] != "" {
+		held := strings.Split(r.Env["SLURM_STEP_GPUS"], ",")
+		r.gpus = held[:min(r.GPUs, len(held))]
 		return nil
 	}
-	s.gpus, err = lockSome(filepath.Join(s.Env["BERTH_SANDBOX"], "slurm_gpu."), s.GPUs, len(all))
+	r.gpus, err = lockSome(filepath.Join(r.Env["BERTH_SANDBOX"], "slurm_gpu."), r.GPUs, len(all))
 	return err
 }
 
 // become gives this process's place to the part's one task.
-func (s *localSite) become() error {
-	if err := s.claim(); err != nil {
+func (r *localRunner) become() error {
+	if err := r.acquire(); err != nil {
 		return err
 	}
-	env := s.taskEnv(0, s.gpus)
-	if err := s.Files.redirect(env); err != nil {
+	env := r.taskEnv(0, r.gpus)
+	if err := r.Files.redirect(env); err != nil {
 		return err
 	}
-	return become(s.Command, env)
+	return become(r.Command, env)
 }
 
 // lockSome locks count of total numbered files, all or none, for as long as this process or what it becomes lives.
 func lockSome(prefix string, count, total int) (numbers []string, err error) {
-	for ; count > 0; time.Sleep(claimPause) {
+	for ; count > 0; time.Sleep(retryPause) {
 		var held []int
 		for n := 0; n < total && len(held) < count; n++ {
 			fd, err := unix.Open(prefix+strconv.Itoa(n), unix.O_RDONLY|unix.O_CREAT, 0o600)
@@ -137,31 +137,31 @@ func (p part) taskEnv(local int, gpus []string) environment {
 	return env
 }
 
-func (s *localSite) start() error {
-	program, err := lookPath(s.Command[0], s.Env)
+func (r *localRunner) start() error {
+	program, err := lookPath(r.Command[0], r.Env)
 	if err != nil {
-		return fmt.Errorf("cannot run %s: %w", s.Command[0], err)
+		return fmt.Errorf("cannot run %s: %w", r.Command[0], err)
 	}
-	for local := range s.Count {
-		rank, env := s.First+local, s.taskEnv(local, s.gpus)
-		opened, err := s.Files.open(env)
+	for local := range r.Count {
+		rank, env := r.First+local, r.taskEnv(local, r.gpus)
+		opened, err := r.Files.open(env)
 		if err != nil {
 			return err
 		}
-		task := &exec.Cmd{Path: program, Args: s.Command, Env: messages.Pairs(env), WaitDelay: outputPatience}
+		task := &exec.Cmd{Path: program, Args: r.Command, Env: messages.Pairs(env), WaitDelay: outputPatience}
 		// Only the terminal's own group may read it.
 		task.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: rank > 0 || !term.IsTerminal(0)}
 		if opened[0] != nil {
 			task.Stdin = opened[0]
-		} else if rank == 0 && s.stdin != nil {
-			task.Stdin = s.stdin
+		} else if rank == 0 && r.stdin != nil {
+			task.Stdin = r.stdin
 		}
-		outputs := []io.Writer{s.stdout, s.stderr}
+		outputs := []io.Writer{r.stdout, r.stderr}
 		for i, file := range opened[1:] {
 			if file != nil {
 				outputs[i] = file
 			}
-			if s.Label {
+			if r.Label {
 				outputs[i] = &labeller{to: outputs[i], rank: rank}
 			}
 		}
@@ -169,7 +169,7 @@ func (s *localSite) start() error {
 		if err := task.Start(); err != nil {
 			return err
 		}
-		s.started = append(s.started, task)
+		r.started = append(r.started, task)
 		go func() {
 			_ = task.Wait() // The state says all.
 			for _, output := range outputs {
@@ -181,14 +181,14 @@ func (s *localSite) start() error {
 			if status := task.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
 				code = 128 + int(status.Signal())
 			}
-			s.exits <- exit{rank: rank, code: code}
+			r.exits <- exit{rank: rank, code: code}
 		}()
 	}
 	return nil
 }
 
-func (s *localSite) signal(signal syscall.Signal) {
-	for _, task := range s.started {
+func (r *localRunner) signal(signal syscall.Signal) {
+	for _, task := range r.started {
 		// An end is for all that the task has started, and a warning for the task alone.
 		if task.SysProcAttr.Setpgid && (signal == syscall.SIGTERM || signal == syscall.SIGKILL) && task.Process.Signal(syscall.Signal(0)) == nil {
 			_ = syscall.Kill(-task.Process.Pid, signal)

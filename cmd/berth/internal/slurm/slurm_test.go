@@ -140,3 +140,9 @@ func TestAnEmptyListOfJobsIsNotEveryJob(t *testing.T) {
 		t.Error("it was accepted")
 	}
 }
+
+func TestACreatedTaskHasNotFailed(t *testing.T) {
+	if got := (job{task: &berthv1.Task{State: berthv1.TaskCreated}}).state(); got != pending {
+		t.Error(got)
+	}
+}

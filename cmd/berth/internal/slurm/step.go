@@ -18,10 +18,10 @@ type exit struct {
 // relayed are the signals that srun passes on to its tasks.
 var relayed = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU}
 
-// A site runs one part of a step, on this node or on another. It sends its tasks' exits to the step.
-type site interface {
-	// claim waits until the part has its slots and its GPUs.
-	claim() error
+// A runner runs one part of a step, on this node or on another. It sends its tasks' exits to the step.
+type runner interface {
+	// acquire waits until the part has its slots and its GPUs.
+	acquire() error
 	start() error
 	signal(syscall.Signal)
 }
@@ -30,39 +30,39 @@ type site interface {
 func (f *front) supervise(ctx context.Context, parts []part, end ending) error {
 	tasks := parts[0].Env.number("SLURM_NTASKS")
 	if only := parts[0]; tasks == 1 && !only.Label && only.isHere() {
-		return (&localSite{part: only}).become()
+		return (&localRunner{part: only}).become()
 	}
-	// Every step claims its nodes in one order, so that no two each hold what the other waits for.
+	// Every step acquires its nodes in one order, so that no two each hold what the other waits for.
 	slices.SortFunc(parts, func(a, b part) int { return a.rank() - b.rank() })
-	sites, exits := make([]site, len(parts)), make(chan exit, tasks)
+	runners, exits := make([]runner, len(parts)), make(chan exit, tasks)
 	for i, p := range parts {
 		if p.isHere() {
-			sites[i] = &localSite{part: p, stdin: os.Stdin, stdout: f.stdout, stderr: f.stderr, exits: exits}
+			runners[i] = &localRunner{part: p, stdin: os.Stdin, stdout: f.stdout, stderr: f.stderr, exits: exits}
 		} else {
-			sites[i] = f.enter(ctx, order{Part: p, Ending: end}, exits)
+			runners[i] = f.enter(ctx, order{Part: p, Ending: end}, exits)
 		}
 	}
-	for _, s := range sites {
-		if err := s.claim(); err != nil {
+	for _, r := range runners {
+		if err := r.acquire(); err != nil {
 			return err
 		}
 	}
-	return f.follow(sites, tasks, end, exits, make(chan os.Signal, len(relayed)))
+	return f.follow(runners, tasks, end, exits, make(chan os.Signal, len(relayed)))
 }
 
 func (p part) isHere() bool { return p.rank() == ownEnvironment().number("BERTH_NODE_RANK") }
 
-// follow starts the sites' tasks, and passes them the signals that it gets, from the kernel or by way of caught.
-func (f *front) follow(sites []site, tasks int, end ending, exits <-chan exit, caught chan os.Signal) error {
-	for _, s := range sites {
-		if err := s.start(); err != nil {
+// follow starts the runners' tasks, and passes them the signals that it gets, from the kernel or by way of caught.
+func (f *front) follow(runners []runner, tasks int, end ending, exits <-chan exit, caught chan os.Signal) error {
+	for _, r := range runners {
+		if err := r.start(); err != nil {
 			return err
 		}
 	}
 	signal.Notify(caught, relayed...)
 	send := func(signal syscall.Signal) {
-		for _, s := range sites {
-			s.signal(signal)
+		for _, r := range runners {
+			r.signal(signal)
 		}
 	}
 

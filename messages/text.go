@@ -3,6 +3,8 @@ package messages
 import (
 	"maps"
 	"slices"
+	"strings"
+	"unicode"
 )
 
 // Pairs lists variables or labels as NAME=VALUE, by name.
@@ -11,4 +13,14 @@ func Pairs(values map[string]string) (pairs []string) {
 		pairs = append(pairs, name+"="+values[name])
 	}
 	return pairs
+}
+
+// Printable puts a ? for all that a terminal would not print, in words that someone else chose.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, text)
 }
