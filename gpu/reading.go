@@ -5,9 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/messages"
-
 	"github.com/berth/berth/gpu/internal/hardware"
+	"github.com/berth/berth/messages"
 )
 
 // A Reading is how a GPU is doing. What the driver doesn't say is nil.

@@ -86,9 +86,7 @@ func (c *Client) Info(ctx context.Context) (*berthv1.GetInfoResponse, error) {
 
 // GPUs lists the GPUs and the links between them.
 func (c *Client) GPUs(ctx context.Context) (*berthv1.ListGpusResponse, error) {
-	response, err := ask(ctx, c, c.rpc.ListGpus, &berthv1.ListGpusRequest{})
-	c.report(response.GetMissing())
-	return response, err
+	return ask(ctx, c, c.rpc.ListGpus, &berthv1.ListGpusRequest{})
 }
 
 // Drain keeps a GPU, named by its index or UUID, from new tasks. NODE: before
@@ -115,22 +113,20 @@ func splitGPU(name string) (node, gpu string) {
 
 // Roles lists the role tree, each role before its sub-roles.
 func (c *Client) Roles(ctx context.Context) (*berthv1.ListRolesResponse, error) {
-	response, err := ask(ctx, c, c.rpc.ListRoles, &berthv1.ListRolesRequest{})
-	c.report(response.GetMissing())
-	return response, err
+	return ask(ctx, c, c.rpc.ListRoles, &berthv1.ListRolesRequest{})
 }
 
 // Usage gives the GPU-hours of each user in each role, over a period that grows
 // to whole hours. A zero time leaves that end open.
 func (c *Client) Usage(ctx context.Context, since, until time.Time) ([]*berthv1.Usage, error) {
 	response, err := ask(ctx, c, c.rpc.GetUsage, &berthv1.GetUsageRequest{Since: stamp(since), Until: stamp(until)})
-	c.report(response.GetMissing())
 	return response.GetUsage(), err
 }
 
-func (c *Client) report(missing []string) {
-	for _, part := range missing {
-		if c.onMissing != nil {
+// report tells of the parts of the fleet that a response lacks.
+func (c *Client) report(response any) {
+	if partial, is := response.(interface{ GetMissing() []string }); is && c.onMissing != nil {
+		for _, part := range partial.GetMissing() {
 			c.onMissing(part)
 		}
 	}

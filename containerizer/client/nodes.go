@@ -9,7 +9,6 @@ import (
 // Nodes lists the fleet by name. A machine alone has one row.
 func (c *Client) Nodes(ctx context.Context) ([]*berthv1.Node, error) {
 	response, err := ask(ctx, c, c.rpc.ListNodes, &berthv1.ListNodesRequest{})
-	c.report(response.GetMissing())
 	return response.GetNodes(), err
 }
 
@@ -28,7 +27,5 @@ func (c *Client) UndrainNode(ctx context.Context, node string) error {
 // DiskUsage measures a node's disks, and what each user has on them. An empty
 // name is the node that is called.
 func (c *Client) DiskUsage(ctx context.Context, node string) (*berthv1.GetDiskUsageResponse, error) {
-	response, err := insist(ctx, c, c.rpc.GetDiskUsage, &berthv1.GetDiskUsageRequest{Node: node})
-	c.report(response.GetMissing())
-	return response, err
+	return insist(ctx, c, c.rpc.GetDiskUsage, &berthv1.GetDiskUsageRequest{Node: node})
 }

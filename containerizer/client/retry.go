@@ -24,6 +24,7 @@ func ask[Request, Response any](ctx context.Context, c *Client, call func(contex
 		response, err = call(ctx, request)
 		return err
 	})
+	c.report(response)
 	return response, err
 }
 
@@ -34,6 +35,7 @@ func insist[Request, Response any](ctx context.Context, c *Client, call func(con
 		response, err = call(ctx, request)
 		return err
 	})
+	c.report(response)
 	return response, err
 }
 

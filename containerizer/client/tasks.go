@@ -74,20 +74,19 @@ func (c *Client) NewestTasks(ctx context.Context, count uint32) ([]*berthv1.Task
 }
 
 func (c *Client) list(ctx context.Context, request *berthv1.ListTasksRequest) ([]*berthv1.Task, error) {
-	var tasks []*berthv1.Task
-	var missing []string
+	var all *berthv1.ListTasksResponse
 	err := c.promptly(ctx, func(ctx context.Context) error {
-		tasks, missing = nil, nil
+		all = new(berthv1.ListTasksResponse)
 		return receive(ctx, c.rpc.ListTasks, request, func(batch *berthv1.ListTasksResponse) error {
-			tasks, missing = append(tasks, batch.GetTasks()...), append(missing, batch.GetMissing()...)
+			all.Tasks, all.Missing = append(all.Tasks, batch.GetTasks()...), append(all.Missing, batch.GetMissing()...)
 			return nil
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	c.report(missing)
-	return tasks, nil
+	c.report(all)
+	return all.GetTasks(), nil
 }
 
 // Watch calls changed with the task as it is now and at each change, and returns

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth/berth/messages"
-
 	"connectrpc.com/connect"
 
 	"github.com/berth/berth/actors"
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors"
-
 	"github.com/berth/berth/containerizer/internal/api"
 	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"

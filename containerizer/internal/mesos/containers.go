@@ -8,11 +8,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/actors"
-	"github.com/berth/berth/containerizer/internal/api"
-
 	"connectrpc.com/connect"
 
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/api"
 	"github.com/berth/berth/containerizer/taskinfo"
 	"github.com/berth/berth/messages/berthv1"
 )

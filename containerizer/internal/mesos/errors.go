@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/berth/berth/actors"
-
 	"connectrpc.com/connect"
+
+	"github.com/berth/berth/actors"
 )
 
 // A statusError is an answer other than 200.

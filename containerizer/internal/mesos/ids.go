@@ -8,13 +8,12 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/berth/berth/actors"
-	"github.com/berth/berth/containerizer/internal/api"
-	"github.com/berth/berth/messages"
-
 	"connectrpc.com/connect"
 
+	"github.com/berth/berth/actors"
+	"github.com/berth/berth/containerizer/internal/api"
 	"github.com/berth/berth/containerizer/taskinfo"
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 

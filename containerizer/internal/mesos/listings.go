@@ -8,11 +8,10 @@ import (
 
 	"github.com/berth/berth/actors"
 	"github.com/berth/berth/containerizer/internal/api"
-	"github.com/berth/berth/messages/display"
-
 	"github.com/berth/berth/containerizer/taskinfo"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/display"
 )
 
 // list leaves out arrays, which have no container, but not their tasks.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/containerizer/internal/api"
-
 	"github.com/berth/berth/containerizer/taskinfo"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"

@@ -16,10 +16,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/messages"
-
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
+
+	"github.com/berth/berth/messages"
 )
 
 // proxyArg matches the arguments that need no ARG.

@@ -13,12 +13,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/messages"
-
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
 	"github.com/berth/berth/executor/internal/engine"
+	"github.com/berth/berth/messages"
 )
 
 const scratch = "scratch"

@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path"
+	"path/filepath"
 	"strings"
 
+	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/cmd/berth/internal/pack"
 	"github.com/berth/berth/executor"
 )
 
@@ -28,41 +33,70 @@ side may be -, for a tar archive on stdin or stdout.`,
 		Args:              exactly(2, "needs TASK:PATH and a destination, or a source and TASK:PATH"),
 		ValidArgsFunction: firstOnly(a.completeSources),
 		RunE: a.withClient(func(ctx context.Context, args []string) error {
-			task, path := splitTaskPath(args[0])
+			task, source := splitTaskPath(args[0])
 			destination := args[1]
 			switch target, inside := splitTaskPath(destination); {
-			case task == "" && target != "" && inside != "" && path != "":
-				return a.copyIn(ctx, path, target, inside)
+			case task == "" && target != "" && inside != "" && source != "":
+				return a.copyIn(ctx, source, target, inside)
 			case target != "" && !strings.Contains(target, "/"):
 				return errors.New("one side must be TASK:PATH and the other local: write a local path that has a colon as ./NAME")
-			case task == "" || path == "" || destination == "":
+			case task == "" || source == "" || destination == "":
 				return errors.New("write the source as TASK:PATH and then a local path, as in `berth cp train:/out/model.pt .`")
 			case destination != "-":
-				return a.copyOut(ctx, task, path, destination)
+				return a.copyOut(ctx, task, source, destination)
 			case isTerminal(a.stdout):
 				return errors.New("a tar archive is not for a terminal: redirect stdout, or name a destination")
 			}
-			return a.daemon.CopyOut(ctx, task, path, a.stdout)
+			return a.daemon.CopyOut(ctx, task, source, a.stdout)
 		}),
 	}
 }
 
 // splitTaskPath gives no task for what can only be a local path. USER/NAME could be either.
-func splitTaskPath(arg string) (task, path string) {
-	task, path, found := strings.Cut(arg, ":")
+func splitTaskPath(arg string) (task, inside string) {
+	task, inside, found := strings.Cut(arg, ":")
 	if !found || strings.HasPrefix(task, ".") || strings.HasPrefix(task, "/") || strings.Count(task, "/") > 1 {
 		return "", arg
 	}
-	return task, path
+	return task, inside
 }
 
-func (a *app) copyOut(ctx context.Context, task, path, destination string) error {
+// copyIn follows `docker cp`: source goes inside a destination that is a folder, and otherwise takes its name.
+func (a *app) copyIn(ctx context.Context, source, reference, destination string) error {
+	task, err := a.daemon.Task(ctx, reference)
+	if err != nil {
+		return err
+	}
+	if source == "-" {
+		return a.daemon.CopyIn(ctx, task.GetId(), destination, a.stdin)
+	}
+	info, err := os.Lstat(source)
+	if err != nil {
+		return err
+	}
+	send := func(folder, name string) error {
+		archive := pack.Path(source, name)
+		defer archive.Close()
+		return a.daemon.CopyIn(ctx, task.GetId(), folder, archive)
+	}
+	name := filepath.Base(source)
+	if name == ".." || name == "/" {
+		name = "."
+	}
+	err = send(destination, name)
+	if connect.CodeOf(err) != connect.CodeNotFound || strings.HasSuffix(destination, "/") && !info.IsDir() {
+		return err
+	}
+	return send(path.Split(path.Join("/", destination)))
+}
+
+func (a *app) copyOut(ctx context.Context, task, source, destination string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	archive, writer := io.Pipe()
 	defer archive.Close()
-	go func() { writer.CloseWithError(a.daemon.CopyOut(ctx, task, path, writer)) }()
-	return executor.Unpack(destination, path, archive, func(name string) {
+	go func() { writer.CloseWithError(a.daemon.CopyOut(ctx, task, source, writer)) }()
+	return executor.Unpack(destination, source, archive, func(name string) {
 		a.status.Notice(fmt.Sprintf("left out %s, which is a device or a pipe", name))
 	})
 }

@@ -18,18 +18,13 @@ func (a *app) pruneCommand() *cobra.Command {
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "do not ask first")
 	cmd.RunE = a.withClient(func(ctx context.Context, _ []string) error {
-		// Only the daemon knows whom a certificate stands for.
-		info, err := a.daemon.Info(ctx)
-		if err != nil {
-			return err
-		}
-		tasks, err := a.daemon.Tasks(ctx, true)
+		tasks, err := a.ownTasks(ctx, "", true)
 		if err != nil {
 			return err
 		}
 		var ids []string
 		for _, task := range tasks {
-			if task.Ended() && task.GetUid() == info.GetCallerUid() {
+			if task.Ended() {
 				ids = append(ids, task.GetId())
 			}
 		}

@@ -102,3 +102,13 @@ func (a *app) printTasks(ctx context.Context) error {
 	lines := strings.SplitAfterN(render.Tasks(append(first, rest...), inFleet, time.Now()), "\n", 1+firstScreen+1)
 	return a.print(lines[1+firstScreen])
 }
+
+// ownTasks is ArrayTasks less other users'. Only the daemon knows whom a certificate stands for.
+func (a *app) ownTasks(ctx context.Context, array string, all bool) ([]*berthv1.Task, error) {
+	info, err := a.daemon.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := a.daemon.ArrayTasks(ctx, array, all)
+	return slices.DeleteFunc(tasks, func(task *berthv1.Task) bool { return task.GetUid() != info.GetCallerUid() }), err
+}

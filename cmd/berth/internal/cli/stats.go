@@ -61,9 +61,10 @@ func (a *app) sample(ctx context.Context, names []string) (samples []render.Samp
 		tasks = append(tasks, named...)
 	}
 	if len(names) == 0 {
-		if tasks, err = a.ownRunningTasks(ctx); err != nil {
+		if tasks, err = a.ownTasks(ctx, client.EveryArray, false); err != nil {
 			return nil, err
 		}
+		tasks = slices.DeleteFunc(tasks, func(task *berthv1.Task) bool { return task.RunsOthers() || !isRunning(task) })
 	}
 	for _, task := range tasks {
 		switch used, err := a.daemon.Stats(ctx, task.GetId()); {
@@ -74,15 +75,4 @@ func (a *app) sample(ctx context.Context, names []string) (samples []render.Samp
 		}
 	}
 	return samples, nil
-}
-
-func (a *app) ownRunningTasks(ctx context.Context) ([]*berthv1.Task, error) {
-	info, err := a.daemon.Info(ctx)
-	if err != nil {
-		return nil, err
-	}
-	tasks, err := a.daemon.ArrayTasks(ctx, client.EveryArray, false)
-	return slices.DeleteFunc(tasks, func(task *berthv1.Task) bool {
-		return task.GetUid() != info.GetCallerUid() || task.RunsOthers() || !isRunning(task)
-	}), err
 }

@@ -12,11 +12,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth/berth/messages/display"
-
 	"github.com/berth/berth/containerizer/runflags"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/display"
 )
 
 // partition is the name of the only one.

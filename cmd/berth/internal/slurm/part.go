@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/messages"
-
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+
+	"github.com/berth/berth/messages"
 )
 
 const (

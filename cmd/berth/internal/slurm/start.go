@@ -16,9 +16,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth/berth/messages"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/messages"
 )
 
 // A batch is what sbatch leaves for a job's first process. It travels in variables, which other users don't see.
