@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/berth/berth/gpu/internal/hardware"
+	"github.com/berth/berth/messages"
 )
 
 // A Reading is how a GPU is doing. What the driver doesn't say is nil.
@@ -123,10 +123,5 @@ func describeProcess(p hardware.Process) string {
 		return fmt.Sprintf("pid %d", p.PID)
 	}
 	// A process chooses its own name, and this is bound for a terminal.
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, fmt.Sprintf("pid %d (%s, %s)", p.PID, p.User, p.Name))
+	return messages.Printable(fmt.Sprintf("pid %d (%s, %s)", p.PID, p.User, p.Name))
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
 	"github.com/berth/berth/executor/internal/engine"
+	"github.com/berth/berth/messages"
 )
 
 const scratch = "scratch"
@@ -177,18 +178,11 @@ func (s *stage) expandWith(ctx context.Context, lex *shell.Lex, word string) (_ 
 			return "", err
 		}
 	}
-	word, _, err = lex.ProcessWord(word, shell.EnvsFromSlice(append(pairs(s.args), defaults.Env...)))
+	word, _, err = lex.ProcessWord(word, shell.EnvsFromSlice(append(messages.Pairs(s.args), defaults.Env...)))
 	if len(word) > maxDockerfileBytes {
 		return "", fmt.Errorf("with its variables filled in, a value is larger than %d MiB, which is the limit", maxDockerfileBytes>>20)
 	}
 	return word, err
-}
-
-func pairs(values map[string]string) (pairs []string) {
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		pairs = append(pairs, name+"="+values[name])
-	}
-	return pairs
 }
 
 // quote makes one word of any text, for a shell or for the engine.

@@ -7,10 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
-
-	"github.com/berth/berth/containerizer/client"
 )
 
 func (a *app) pruneCommand() *cobra.Command {
@@ -20,32 +17,22 @@ func (a *app) pruneCommand() *cobra.Command {
 		Args:  noArguments,
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "do not ask first")
-	cmd.RunE = a.withClient(func(ctx context.Context, daemon *client.Client, _ []string) error {
-		// Only the daemon knows whom a certificate stands for.
-		info, err := daemon.Info(ctx)
-		if err != nil {
-			return err
-		}
-		tasks, err := daemon.Tasks(ctx, true)
+	cmd.RunE = a.withClient(func(ctx context.Context, _ []string) error {
+		tasks, err := a.ownTasks(ctx, "", true)
 		if err != nil {
 			return err
 		}
 		var ids []string
 		for _, task := range tasks {
-			if task.Ended() && task.GetUid() == info.GetCallerUid() {
+			if task.Ended() {
 				ids = append(ids, task.GetId())
 			}
 		}
 		if len(ids) > 0 && !*force && !a.confirm(fmt.Sprintf("Remove your ended tasks (%d), with their logs and files?", len(ids))) {
 			return errors.New("nothing was removed: answer y, or give --force")
 		}
-		return a.each(ids, func(id string) (string, error) {
-			err := daemon.Remove(ctx, id, false)
-			if connect.CodeOf(err) == connect.CodeNotFound {
-				err = nil // It has gone with its group.
-			}
-			return echo(id), err
-		})
+		// One may have gone with its group.
+		return a.changeEach(ids, func(id string) error { return unlessRemoved(a.daemon.Remove(ctx, id, false)) })
 	})
 	return cmd
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/containerizer/runflags"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/display"
 )
 
 // partition is the name of the only one.
@@ -235,7 +236,7 @@ func (j job) state() state {
 		return running
 	case now == berthv1.TaskStopping:
 		return completing
-	case !j.task.Ended():
+	case !display.Exited(j.task):
 		return pending
 	case now == berthv1.TaskFinished:
 		return completed
@@ -250,9 +251,9 @@ func (j job) state() state {
 }
 
 // keep leaves the jobs that --user, --me and --name ask for.
-func keep(jobs []job, given settings) []job {
-	users, names := given.list("user"), given.list("name")
-	if given.has("me") {
+func keep(jobs []job, r *reader) []job {
+	users, names := r.list("user"), r.list("name")
+	if r.has("me") {
 		users = append(users, ownName())
 	}
 	return slices.DeleteFunc(jobs, func(j job) bool {

@@ -15,10 +15,12 @@ import (
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+
+	"github.com/berth/berth/messages"
 )
 
 const (
-	claimPause = 100 * time.Millisecond
+	retryPause = 100 * time.Millisecond
 	// outputPatience is how long what a task has left behind may go on writing through srun.
 	outputPatience = 2 * time.Second
 	maxLineBytes   = 64 << 10
@@ -40,30 +42,59 @@ type part struct {
 	Overlap bool
 }
 
-// claim waits until the part has its slots and its GPUs to itself, as steps in the background expect, and returns those.
-func (p part) claim() (gpus []string, err error) {
-	gpus = ownGPUs(p.Env)
-	if p.GPUs > len(gpus) {
-		return nil, fmt.Errorf("%d tasks need %d GPUs, and the job has %d on a node; run fewer, or add --gpu-bind=none", p.Count, p.GPUs, len(gpus))
-	} else if p.Overlap {
-		return gpus[:p.GPUs], nil
+// waits reports whether the part may have to wait for other steps.
+func (p part) waits() bool { return !p.Overlap && p.GPUs+p.Slots > 0 }
+
+// A localRunner runs a part's tasks as children of this process, with which they die. The step's first has stdin.
+type localRunner struct {
+	part
+	stdin          *os.File
+	stdout, stderr io.Writer
+	exits          chan<- exit
+
+	gpus    []string
+	started []*exec.Cmd
+}
+
+// acquire waits until the part has its slots and its GPUs to itself, as steps in the background expect.
+func (r *localRunner) acquire() (err error) {
+	all := ownGPUs(r.Env)
+	if r.GPUs > len(all) {
+		return fmt.Errorf("%d tasks need %d GPUs, and the job has %d on a node; run fewer, or add --gpu-bind=none", r.Count, r.GPUs, len(all))
+	} else if !r.waits() {
+		r.gpus = all[:r.GPUs]
+		return nil
 	}
-	if p.Slots > 0 {
-		if _, err := lockSome(filepath.Join(p.Env["BERTH_SANDBOX"], "slurm_slot."), p.Count, p.Slots); err != nil {
-			return nil, err
+	if r.Slots > 0 {
+		if _, err := lockSome(filepath.Join(r.Env["BERTH_SANDBOX"], "slurm_slot."), r.Count, r.Slots); err != nil {
+			return err
 		}
 	}
 	// A step within a step would wait for its own parent.
-	if p.Env["SLURM_STEP_GPUS"] != "" {
-		gpus = strings.Split(p.Env["SLURM_STEP_GPUS"], ",")
-		return gpus[:min(p.GPUs, len(gpus))], nil
+	if r.Env["SLURM_STEP_GPUS"] != "" {
+		held := strings.Split(r.Env["SLURM_STEP_GPUS"], ",")
+		r.gpus = held[:min(r.GPUs, len(held))]
+		return nil
 	}
-	return lockSome(filepath.Join(p.Env["BERTH_SANDBOX"], "slurm_gpu."), p.GPUs, len(gpus))
+	r.gpus, err = lockSome(filepath.Join(r.Env["BERTH_SANDBOX"], "slurm_gpu."), r.GPUs, len(all))
+	return err
+}
+
+// become gives this process's place to the part's one task.
+func (r *localRunner) become() error {
+	if err := r.acquire(); err != nil {
+		return err
+	}
+	env := r.taskEnv(0, r.gpus)
+	if err := r.Files.redirect(env); err != nil {
+		return err
+	}
+	return become(r.Command, env)
 }
 
 // lockSome locks count of total numbered files, all or none, for as long as this process or what it becomes lives.
 func lockSome(prefix string, count, total int) (numbers []string, err error) {
-	for ; count > 0; time.Sleep(claimPause) {
+	for ; count > 0; time.Sleep(retryPause) {
 		var held []int
 		for n := 0; n < total && len(held) < count; n++ {
 			fd, err := unix.Open(prefix+strconv.Itoa(n), unix.O_RDONLY|unix.O_CREAT, 0o600)
@@ -106,41 +137,39 @@ func (p part) taskEnv(local int, gpus []string) environment {
 	return env
 }
 
-// start runs the tasks, of which the step's first has stdin, and returns the way to signal them. They die with this process.
-func (p part) start(gpus []string, stdin *os.File, stdout, stderr io.Writer, exits chan<- exit) (send func(syscall.Signal), err error) {
-	program, err := lookPath(p.Command[0], p.Env)
+func (r *localRunner) start() error {
+	program, err := lookPath(r.Command[0], r.Env)
 	if err != nil {
-		return nil, fmt.Errorf("cannot run %s: %w", p.Command[0], err)
+		return fmt.Errorf("cannot run %s: %w", r.Command[0], err)
 	}
-	var started []*exec.Cmd
-	for local := range p.Count {
-		rank, env := p.First+local, p.taskEnv(local, gpus)
-		opened, err := p.Files.open(env)
+	for local := range r.Count {
+		rank, env := r.First+local, r.taskEnv(local, r.gpus)
+		opened, err := r.Files.open(env)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		task := &exec.Cmd{Path: program, Args: p.Command, Env: env.pairs(), WaitDelay: outputPatience}
+		task := &exec.Cmd{Path: program, Args: r.Command, Env: messages.Pairs(env), WaitDelay: outputPatience}
 		// Only the terminal's own group may read it.
 		task.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: rank > 0 || !term.IsTerminal(0)}
 		if opened[0] != nil {
 			task.Stdin = opened[0]
-		} else if rank == 0 && stdin != nil {
-			task.Stdin = stdin
+		} else if rank == 0 && r.stdin != nil {
+			task.Stdin = r.stdin
 		}
-		outputs := []io.Writer{stdout, stderr}
+		outputs := []io.Writer{r.stdout, r.stderr}
 		for i, file := range opened[1:] {
 			if file != nil {
 				outputs[i] = file
 			}
-			if p.Label {
+			if r.Label {
 				outputs[i] = &labeller{to: outputs[i], rank: rank}
 			}
 		}
 		task.Stdout, task.Stderr = outputs[0], outputs[1]
 		if err := task.Start(); err != nil {
-			return nil, err
+			return err
 		}
-		started = append(started, task)
+		r.started = append(r.started, task)
 		go func() {
 			_ = task.Wait() // The state says all.
 			for _, output := range outputs {
@@ -152,19 +181,21 @@ func (p part) start(gpus []string, stdin *os.File, stdout, stderr io.Writer, exi
 			if status := task.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
 				code = 128 + int(status.Signal())
 			}
-			exits <- exit{rank: rank, code: code}
+			r.exits <- exit{rank: rank, code: code}
 		}()
 	}
-	return func(signal syscall.Signal) {
-		for _, task := range started {
-			// An end is for all that the task has started, and a warning for the task alone.
-			if task.SysProcAttr.Setpgid && (signal == syscall.SIGTERM || signal == syscall.SIGKILL) && task.Process.Signal(syscall.Signal(0)) == nil {
-				_ = syscall.Kill(-task.Process.Pid, signal)
-			} else {
-				_ = task.Process.Signal(signal) // It may have ended.
-			}
+	return nil
+}
+
+func (r *localRunner) signal(signal syscall.Signal) {
+	for _, task := range r.started {
+		// An end is for all that the task has started, and a warning for the task alone.
+		if task.SysProcAttr.Setpgid && (signal == syscall.SIGTERM || signal == syscall.SIGKILL) && task.Process.Signal(syscall.Signal(0)) == nil {
+			_ = syscall.Kill(-task.Process.Pid, signal)
+		} else {
+			_ = task.Process.Signal(signal) // It may have ended.
 		}
-	}, nil
+	}
 }
 
 // A labeller begins each line with its task's rank, and keeps it whole among the others'.

@@ -133,3 +133,16 @@ func FuzzDirectives(f *testing.F) {
 		}
 	})
 }
+
+func TestAnEmptyListOfJobsIsNotEveryJob(t *testing.T) {
+	// It has no daemon to ask.
+	if err := new(front).scontrol(t.Context(), new(reader), []string{"update", "JobId=,", "TimeLimit=5"}); err == nil {
+		t.Error("it was accepted")
+	}
+}
+
+func TestACreatedTaskHasNotFailed(t *testing.T) {
+	if got := (job{task: &berthv1.Task{State: berthv1.TaskCreated}}).state(); got != pending {
+		t.Error(got)
+	}
+}
