@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -54,9 +53,7 @@ func Run(ctx context.Context, config Config) (err error) {
 
 func (d *assembly) serve(ctx context.Context, declared messages.Declared) (err error) {
 	defer func() { err = errors.Join(err, d.close()) }()
-	usual := debug.SetGCPercent(-1) // A start reads every task, and collecting on the way would take a third of its time.
 	server, err := d.build(ctx, declared)
-	debug.SetGCPercent(usual)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/executor/internal/driver/docker"
 	"github.com/berth/berth/executor/internal/driver/host"
 	"github.com/berth/berth/executor/internal/fetch"
 	"github.com/berth/berth/executor/internal/rundir"
@@ -38,6 +39,8 @@ func Main() int {
 	tightenAfterFirstCollection()
 	if os.Getenv(withInitVariable) != "" {
 		host.StartSpare()
+	} else {
+		docker.WarmUp()
 	}
 	dir, socket, err := awaitAttempt()
 	if errors.Is(err, io.EOF) {

@@ -3,7 +3,6 @@ package container
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -98,10 +97,8 @@ func (s *step) isolate(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 
-	spec, env := s.record.Spec, slices.Clone(s.state.Attempt.Image.Env)
-	for _, name := range slices.Sorted(maps.Keys(spec.GetEnv())) {
-		env = append(env, name+"="+spec.GetEnv()[name])
-	}
+	spec := s.record.Spec
+	env := slices.Concat(s.state.Attempt.Image.Env, messages.Pairs(spec.GetEnv()))
 	request := isolator.Request{Attempt: s.attempt, GPUs: s.handed.gpus, Share: spec.GetGpus().GetShare(), Env: env, Privileged: spec.GetPrivileged()}
 	request.Confined, request.NoImage = s.record.Confined != nil, spec.GetNoImage()
 	request.RootInside = request.Confined && s.record.Confined.RootInside(spec.TaskSpec)

@@ -117,11 +117,3 @@ func variables(pairs []string) map[string]string {
 	}
 	return values
 }
-
-func pairs(values map[string]string) []string {
-	all := []string{}
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		all = append(all, name+"="+values[name])
-	}
-	return all
-}

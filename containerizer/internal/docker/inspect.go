@@ -12,6 +12,7 @@ import (
 	"github.com/docker/go-units"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -111,7 +112,7 @@ func (c *call) inspect(task *berthv1.Task) error {
 		exposed[port] = object{}
 	}
 	config := object{
-		"Image": spec.GetImage(), "Entrypoint": entrypoint, "Cmd": command, "Env": pairs(env), "Labels": labelsOf(task),
+		"Image": spec.GetImage(), "Entrypoint": entrypoint, "Cmd": command, "Env": append([]string{}, messages.Pairs(env)...), "Labels": labelsOf(task),
 		"User": cmp.Or(spec.GetUser(), image.User), "WorkingDir": cmp.Or(spec.GetWorkingDir(), image.WorkingDir),
 		"Hostname": cmp.Or(spec.GetHostname(), fmt.Sprintf("%.12s", task.GetDockerId())), "ExposedPorts": exposed, "Volumes": image.Volumes,
 		"Tty": spec.GetTty(), "OpenStdin": spec.GetStdin(), "StdinOnce": closesStdin(task), "AttachStdin": closesStdin(task), "AttachStdout": true, "AttachStderr": true,

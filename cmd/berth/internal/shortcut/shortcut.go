@@ -35,8 +35,12 @@ func init() {
 // delayGC is for every other process. The packages that remain would take the heap
 // just past the size of its first garbage collection, which most commands would then pay for and not need.
 func delayGC() {
+	percent := 200
+	if len(os.Args) > 1 && os.Args[1] == "daemon" {
+		percent = -1 // It reads every task, and collecting on the way would take a third of its start.
+	}
 	if os.Getenv("GOGC") == "" {
-		usual := debug.SetGCPercent(200)
+		usual := debug.SetGCPercent(percent)
 		time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual) })
 	}
 }

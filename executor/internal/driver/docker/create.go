@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -142,7 +141,7 @@ func (d *dockerDriver) config() *container.Config {
 		Hostname:     d.Spec.GetHostname(),
 		Entrypoint:   d.entrypoint(),
 		Cmd:          d.Spec.GetCommand(),
-		Env:          d.env(),
+		Env:          messages.Pairs(driver.Environment(d.Spec.TaskSpec, rundir.SandboxPath(d.SandboxDirectory), d.TraceParent, d.Edits)),
 		User:         d.Spec.GetUser(),
 		WorkingDir:   d.Spec.GetWorkingDir(),
 		Labels:       labels,
@@ -156,16 +155,6 @@ func (d *dockerDriver) config() *container.Config {
 		// The only way to end a pipe: the engine closes it with its first connection.
 		StdinOnce: d.Spec.GetStdin() && !d.Spec.GetTty(),
 	}
-}
-
-// env names each variable once.
-func (d *dockerDriver) env() []string {
-	values := driver.Environment(d.Spec.TaskSpec, rundir.SandboxPath(d.SandboxDirectory), d.TraceParent, d.Edits)
-	var env []string
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		env = append(env, name+"="+values[name])
-	}
-	return env
 }
 
 func (d *dockerDriver) hostConfig() *container.HostConfig {

@@ -4,9 +4,12 @@ package docker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/docker/docker/api/types/events"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/client"
@@ -16,6 +19,8 @@ import (
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/outfile"
 	"github.com/berth/berth/executor/internal/pidfd"
+	"github.com/berth/berth/executor/internal/rundir"
+	"github.com/berth/berth/messages/berthv1"
 	"github.com/berth/berth/messages/clock"
 )
 
@@ -53,6 +58,13 @@ type dockerDriver struct {
 	lostEngine bool
 	// attachFile has the log copied to the file of --output, once.
 	attachFile func() error
+}
+
+// WarmUp does, while a spare waits, the part of a launch that is the same for all: JSON's study of the types.
+func WarmUp() {
+	numaProfile()
+	text, _ := json.Marshal([]any{container.CreateRequest{}, rundir.Status{}, rundir.Launch{Spec: rundir.Spec{TaskSpec: &berthv1.TaskSpec{Image: "none"}}}})
+	_ = json.Unmarshal(text, &[]any{new(events.Message), new(container.CreateResponse), new(rundir.Launch)})
 }
 
 // New takes the engine's address from DOCKER_HOST, which the daemon sets for each executor.

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/executor/internal/driver"
 	"github.com/berth/berth/executor/internal/engine"
 	"github.com/berth/berth/executor/internal/logs"
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 	"github.com/berth/berth/messages/clock"
 )
@@ -40,9 +41,7 @@ func (c dockerContainer) Exec(ctx context.Context, request *berthv1.ExecRequest)
 	options := container.ExecOptions{
 		Cmd: request.GetCommand(), Tty: request.GetTty(), DetachKeys: engine.NoDetachKeys,
 		User: request.GetUser(), WorkingDir: request.GetWorkingDir(),
-	}
-	for name, value := range request.GetEnv() {
-		options.Env = append(options.Env, name+"="+value)
+		Env: messages.Pairs(request.GetEnv()),
 	}
 	if request.GetDetach() {
 		return nil, c.engine.Call(ctx, func(api *client.Client) error {

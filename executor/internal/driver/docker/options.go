@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
@@ -161,13 +162,17 @@ func (d *dockerDriver) confine(config *container.Config, host *container.HostCon
 // them only with CAP_SYS_NICE, which would also let a task raise its priority.
 var numaCalls = []string{"get_mempolicy", "set_mempolicy", "mbind"}
 
-// allowNUMA gives the container Docker's default profile, with numaCalls. A privileged one has no filter.
-func (d *dockerDriver) allowNUMA(host *container.HostConfig) {
-	if !d.Edits.AllowNUMA || host.Privileged {
-		return
-	}
+// numaProfile is Docker's default one, with numaCalls.
+var numaProfile = sync.OnceValue(func() string {
 	profile := seccomp.DefaultProfile()
 	profile.Syscalls = append(profile.Syscalls, &seccomp.Syscall{LinuxSyscall: specs.LinuxSyscall{Names: numaCalls, Action: specs.ActAllow}})
 	text, _ := json.Marshal(profile) // It is plain data.
-	host.SecurityOpt = append(host.SecurityOpt, "seccomp="+string(text))
+	return string(text)
+})
+
+// allowNUMA leaves alone a privileged container, which has no filter.
+func (d *dockerDriver) allowNUMA(host *container.HostConfig) {
+	if d.Edits.AllowNUMA && !host.Privileged {
+		host.SecurityOpt = append(host.SecurityOpt, "seccomp="+numaProfile())
+	}
 }

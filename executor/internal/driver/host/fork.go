@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth/berth/executor/internal/confine/userfs"
 	"github.com/berth/berth/executor/internal/driver"
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -71,12 +72,9 @@ func (p *initProcess) fork(c command) (*child, error) {
 		return nil, err
 	}
 	defer closeAll(theirs)
-	attr := &syscall.ProcAttr{Dir: dir, Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()}, Sys: &syscall.SysProcAttr{
+	attr := &syscall.ProcAttr{Dir: dir, Env: messages.Pairs(env), Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()}, Sys: &syscall.SysProcAttr{
 		Setsid: true, Setctty: c.Tty && !c.Detach, Credential: &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups},
 	}}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		attr.Env = append(attr.Env, name+"="+env[name])
-	}
 	pid, err := p.forkInside(program, c.Args, attr)
 	if err != nil {
 		closeAll(ours.files())

@@ -20,7 +20,7 @@ func measureCommand(ctx context.Context, b *bench) []result {
 	timed := func(side string, cmd *exec.Cmd) float64 {
 		began := time.Now()
 		took := timeCommand(cmd)
-		exited := moment{"Conclude, until the command exits", time.Now()}
+		exited := moment{"From there until the command exits", time.Now()}
 		p.add(side, began, append(lifeOfContainer(ctx, api, began), exited))
 		n.RemoveTasks(ctx)
 		return took
@@ -47,7 +47,6 @@ func lifeOfContainer(ctx context.Context, api *client.Client, since time.Time) (
 	stretches := map[events.Action]string{
 		events.ActionCreate: "Start the command, until the container exists",
 		events.ActionStart:  stretchStart,
-		events.ActionDie:    "The engine takes it apart",
 	}
 	ctx, cancel := context.WithTimeout(ctx, rig.Patience)
 	defer cancel()
