@@ -23,6 +23,8 @@ const (
 	Annotation = "berth.namespace"
 
 	runcShim = "containerd-shim-runc-v2"
+	// deletedFile is in the bundle once runc has deleted the container.
+	deletedFile = "berth-deleted"
 	// private is a tmpfs in each shim's own mount namespace. So it is out of every
 	// user's reach, and all that is mounted in it goes when the shim does.
 	private = "/run/berth-shim"
@@ -40,6 +42,10 @@ func init() {
 // runShim turns into containerd's own shim for runc, having first given a container that is to
 // start its namespace. It returns only if it fails, and then the container does not start.
 func runShim() error {
+	deleting := os.Args[len(os.Args)-1] == "delete"
+	if _, err := os.Stat(deletedFile); deleting && err == nil {
+		os.Exit(0) // containerd asks after every container, in case its shim had died, and the task's end waits.
+	}
 	runtime.LockOSThread() // The thread's namespaces become the next program's.
 	containerd, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", os.Getppid()))
 	if err := os.Setenv("PATH", os.Getenv("PATH")+":"+path.Dir(containerd)); err != nil {
@@ -49,7 +55,7 @@ func runShim() error {
 	if err != nil {
 		return err
 	}
-	if args := os.Args[1:]; !slices.Contains(args, "-info") && os.Args[len(args)] != "delete" {
+	if !deleting && !slices.Contains(os.Args, "-info") {
 		if err := editBundle(); err != nil {
 			return fmt.Errorf("make the user namespace: %w; an admin's `berth doctor` tries the same", err)
 		}
@@ -163,13 +169,16 @@ for argument; do
 		for fd in 0 1 2; do [ ! -p /proc/$$/fd/$fd ] || pipes="$pipes /proc/$$/fd/$fd"; done
 		[ -z "$pipes" ] || chown %d:%d $pipes || exit
 		[ $argument = create ] || umask %03o ;;
+	delete) deleting=1 ;;
 	esac
 	[ "$last" != --bundle ] || argument=%s
 	set -- "$@" "$argument"
 	[ "$argument" != create ] || set -- "$@" --no-new-keyring
 	last=$argument
 done
-exec '%s' %s "$@"
+set -- '%s' %s "$@"
+[ "$deleting" ] || exec "$@"
+"$@" && { true >%s || true; }
 `
 
 func (ns *Namespace) wrapRunc(spec *specs.Spec) error {
@@ -185,6 +194,6 @@ func (ns *Namespace) wrapRunc(spec *specs.Spec) error {
 		umask = *ns.Umask
 	}
 	uid, gid := ns.Root()
-	return errors.Join(os.WriteFile(private+"/runc", fmt.Appendf(nil, runcScript, uid, gid, umask, private, runc, flag), 0o700),
+	return errors.Join(os.WriteFile(private+"/runc", fmt.Appendf(nil, runcScript, uid, gid, umask, private, runc, flag, deletedFile), 0o700),
 		os.Setenv("PATH", private+":"+os.Getenv("PATH")))
 }
