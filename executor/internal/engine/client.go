@@ -12,7 +12,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/docker/docker/api/types"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -31,7 +34,12 @@ type Client struct {
 	socket   string
 	Instance string
 	configs  configs
+	// pinged has the engine's version, for pingLasts.
+	pinged atomic.Pointer[types.Ping]
 }
+
+// pingLasts is too short for an upgrade of the engine, and spares a launch most of its pings.
+const pingLasts = 500 * time.Millisecond
 
 // New returns a client for host. An empty host means DOCKER_HOST, or else the
 // engine's usual socket.
@@ -51,7 +59,7 @@ func New(host, instance string) (*Client, error) {
 // Host is the engine's address.
 func (c *Client) Host() string { return "unix://" + c.socket }
 
-// connect returns a Docker client that negotiates its version afresh. Its
+// connect returns a Docker client of the engine's present version. Its
 // connections close when ctx ends or hangUp is called, even hijacked ones,
 // which Docker's client would leave blocked on a hung engine.
 func (c *Client) connect(ctx context.Context) (api *client.Client, hangUp func(), err error) {
@@ -73,8 +81,16 @@ func (c *Client) connect(ctx context.Context) (api *client.Client, hangUp func()
 	)
 	if err != nil {
 		cancel()
+		return nil, nil, err
 	}
-	return api, cancel, err
+	if last := c.pinged.Load(); last != nil {
+		api.NegotiateAPIVersionPing(*last)
+	} else if ping, err := api.Ping(ctx); err == nil { // Or else the call tries again, and reports it.
+		api.NegotiateAPIVersionPing(ping)
+		c.pinged.Store(&ping)
+		time.AfterFunc(pingLasts, func() { c.pinged.Store(nil) })
+	}
+	return api, cancel, nil
 }
 
 func (c *Client) dial(ctx context.Context) (net.Conn, error) {
