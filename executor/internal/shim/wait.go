@@ -39,12 +39,17 @@ func (s *shim) wait(ctx context.Context, state driver.State) (*messages.Exit, er
 	return &exit.Exit, nil
 }
 
+// recordStart leaves the write of one that has ended already to its exit. If it is lost, a successor learns it from the driver.
 func (s *shim) recordStart(state driver.State) {
-	if s.Status().Progress.StartedAt.IsZero() {
-		// If this is lost, a successor learns it from the driver.
-		complain(s.record(func(status *rundir.Status) {
-			status.Progress.StartedAt, status.Progress.Ports, status.Progress.Health = state.StartedAt, state.Ports, state.Health
-		}))
+	started := func(status *rundir.Status) {
+		status.Progress.StartedAt, status.Progress.Ports, status.Progress.Health = state.StartedAt, state.Ports, state.Health
+	}
+	switch {
+	case !s.Status().Progress.StartedAt.IsZero():
+	case state.Running:
+		complain(s.record(started))
+	default:
+		s.Update(started)
 	}
 }
 
