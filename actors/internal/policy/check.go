@@ -7,6 +7,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/messages/typed"
 )
 
@@ -30,7 +31,7 @@ func (d *draft) checkTimes(path string) error {
 	if role.IdleStop > 0 && role.IdleWarn >= role.IdleStop {
 		return settings["idle-warn"].Errorf("idle-warn must be less than idle-stop (%s)", typed.FormatDuration(role.IdleStop))
 	}
-	for name := range lineage(path) {
+	for name := range roletree.Lineage(path) {
 		most := d.roles[name].MaxTime
 		if most == 0 || max(role.MaxTime, role.DefaultTime) <= most {
 			continue
@@ -49,7 +50,7 @@ func (d *draft) checkTimes(path string) error {
 func (d *draft) checkGuarantees(resource string) error {
 	below := map[string]int64{}
 	for _, path := range d.paths {
-		for name := range lineage(path) {
+		for name := range roletree.Lineage(path) {
 			below[name] = 0
 		}
 	}
@@ -68,9 +69,7 @@ func (d *draft) checkGuarantees(resource string) error {
 			return settings["limit"].Errorf("%q, with its sub-roles, is guaranteed %s but limited to %s: raise the limit, or lower the guarantee",
 				path, amount(resource, guaranteed), amount(resource, limit))
 		}
-		if above := slices.Collect(lineage(path)); len(above) > 1 {
-			below[above[1]] += guaranteed
-		}
+		below[roletree.Parent(path)] += guaranteed
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/messages"
 )
 
@@ -213,7 +214,7 @@ func FuzzParse(f *testing.F) {
 			if messages.CheckRole(path) != nil || !(role.Weight > 0) {
 				t.Fatalf("accepted %q: %+v", path, role)
 			}
-			for above := range lineage(path) {
+			for above := range roletree.Lineage(path) {
 				if most := roles[above].MaxTime; most > 0 && (Policy{Roles: roles}).Times(path).Max > most {
 					t.Fatalf("%q escapes the max-time of %q", path, above)
 				}

@@ -3,13 +3,13 @@ package policy
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/typed"
 )
@@ -31,15 +31,6 @@ func reservations(declared messages.Declared) map[string]Resources {
 	return reserved
 }
 
-// lineage yields a role's path, and then those of the roles above it.
-func lineage(path string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for end := len(path); end > 0 && yield(path[:end]); {
-			end = strings.LastIndexByte(path[:end], '/')
-		}
-	}
-}
-
 // Times are the times in force in a role. Zero is none.
 type Times struct {
 	Default, Max       time.Duration
@@ -50,7 +41,7 @@ type Times struct {
 // always has a limit where there is a maximum, and a warning before it is stopped.
 func (p Policy) Times(path string) Times {
 	var t Times
-	for name := range lineage(path) {
+	for name := range roletree.Lineage(path) {
 		role := p.Roles[name]
 		t = Times{
 			cmp.Or(t.Default, role.DefaultTime), cmp.Or(t.Max, role.MaxTime),
@@ -69,7 +60,7 @@ func (p Policy) Times(path string) Times {
 // AllGPUs returns the most that --gpus all comes to in a role, by its all-gpus and its limits.
 func (p Policy) AllGPUs(path string) int {
 	set, limit := 0, maxCount
-	for name := range lineage(path) {
+	for name := range roletree.Lineage(path) {
 		role := p.Roles[name]
 		set = cmp.Or(set, role.AllGPUs)
 		if milli, limited := role.Limit["gpus"]; limited {
@@ -92,7 +83,7 @@ func (p Policy) TimeLimit(path string, asked time.Duration) (time.Duration, erro
 // CheckMember refuses a user who is missing from the members of a role, or of a
 // role above it. Admins are no exception: they can edit the file.
 func (p Policy) CheckMember(path string, user messages.Identity) error {
-	for name := range lineage(path) {
+	for name := range roletree.Lineage(path) {
 		members := p.Roles[name].Members
 		if len(members) == 0 || slices.ContainsFunc(members, func(member string) bool { return covers(member, user) }) {
 			continue

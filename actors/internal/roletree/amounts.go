@@ -27,30 +27,44 @@ const (
 	Unlimited = math.MaxInt64 / 4
 )
 
-// Amounts holds thousandths of each Resource.
-type Amounts [len(Resources)]int64
+// Amounts holds thousandths of each Resource. It is no array, since Go keeps those out of registers.
+type Amounts struct{ GPUs, CPUs, Mem int64 }
+
+// Each returns the amounts that a function gives for the resources.
+func Each(amount func(Resource) int64) Amounts {
+	return Amounts{amount(GPUs), amount(CPUs), amount(Mem)}
+}
+
+// Of returns the amount of one resource.
+func (a Amounts) Of(r Resource) int64 { return [...]int64{a.GPUs, a.CPUs, a.Mem}[r] }
 
 // Plus returns the sum.
-func (a Amounts) Plus(b Amounts) Amounts { return Amounts{a[0] + b[0], a[1] + b[1], a[2] + b[2]} }
+func (a Amounts) Plus(b Amounts) Amounts {
+	return Amounts{a.GPUs + b.GPUs, a.CPUs + b.CPUs, a.Mem + b.Mem}
+}
 
 // Minus returns the difference, which may be negative.
-func (a Amounts) Minus(b Amounts) Amounts { return Amounts{a[0] - b[0], a[1] - b[1], a[2] - b[2]} }
+func (a Amounts) Minus(b Amounts) Amounts {
+	return Amounts{a.GPUs - b.GPUs, a.CPUs - b.CPUs, a.Mem - b.Mem}
+}
 
-// Negated returns what Plus needs to undo a.
-func (a Amounts) Negated() Amounts { return Amounts{}.Minus(a) }
+// Times returns the product.
+func (a Amounts) Times(n int64) Amounts { return Amounts{a.GPUs * n, a.CPUs * n, a.Mem * n} }
 
 // Max returns the greater of each resource.
 func (a Amounts) Max(b Amounts) Amounts {
-	return Amounts{max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])}
+	return Amounts{max(a.GPUs, b.GPUs), max(a.CPUs, b.CPUs), max(a.Mem, b.Mem)}
 }
 
 // Min returns the lesser of each resource.
 func (a Amounts) Min(b Amounts) Amounts {
-	return Amounts{min(a[0], b[0]), min(a[1], b[1]), min(a[2], b[2])}
+	return Amounts{min(a.GPUs, b.GPUs), min(a.CPUs, b.CPUs), min(a.Mem, b.Mem)}
 }
 
 // Beyond returns how far a exceeds b in each resource, or 0.
-func (a Amounts) Beyond(b Amounts) Amounts { return a.Minus(b).Max(Amounts{}) }
+func (a Amounts) Beyond(b Amounts) Amounts {
+	return Amounts{max(a.GPUs-b.GPUs, 0), max(a.CPUs-b.CPUs, 0), max(a.Mem-b.Mem, 0)}
+}
 
 // IsZero reports whether a holds nothing.
 func (a Amounts) IsZero() bool { return a == Amounts{} }
@@ -58,21 +72,23 @@ func (a Amounts) IsZero() bool { return a == Amounts{} }
 // Exceeds returns the first resource of which a has more than room. Nothing
 // always fits, even in a room that is overdrawn.
 func (a Amounts) Exceeds(room Amounts) (Resource, bool) {
-	for r, amount := range a {
-		if amount > 0 && amount > room[r] {
-			return Resource(r), true
-		}
+	switch {
+	case a.GPUs > max(room.GPUs, 0):
+		return GPUs, true
+	case a.CPUs > max(room.CPUs, 0):
+		return CPUs, true
 	}
-	return 0, false
+	return Mem, a.Mem > max(room.Mem, 0)
 }
 
 // Dominant returns the greatest part that a is of any resource in total.
 func (a Amounts) Dominant(total Amounts) float64 {
-	share := 0.0
-	for r, amount := range a {
-		if total[r] > 0 {
-			share = max(share, float64(amount)/float64(total[r]))
-		}
+	return max(part(a.GPUs, total.GPUs), part(a.CPUs, total.CPUs), part(a.Mem, total.Mem))
+}
+
+func part(amount, total int64) float64 {
+	if amount <= 0 || total <= 0 {
+		return 0
 	}
-	return share
+	return float64(amount) / float64(total)
 }

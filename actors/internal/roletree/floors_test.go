@@ -15,7 +15,7 @@ func TestFloorsMatchARecount(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		set, used, total := map[string]Amounts{}, map[string]int64{}, random.Int64N(12)
 		for range 3 {
-			set[pick(random, someRoles)] = Amounts{random.Int64N(4)}
+			set[pick(random, someRoles)] = Amounts{GPUs: random.Int64N(4)}
 		}
 		var committed func(role string) int64
 		committed = func(role string) int64 {
@@ -25,15 +25,15 @@ func TestFloorsMatchARecount(t *testing.T) {
 					sum += committed(child)
 				}
 			}
-			return max(sum, set[role][GPUs])
+			return max(sum, set[role].GPUs)
 		}
 		floors := NewFloors(set)
-		idle := floors.Room("a/b", Amounts{total})
+		idle := floors.Of("a/b").Room(Amounts{GPUs: total})
 		for range 40 {
 			role := pick(random, someRoles)
 			change := random.Int64N(3) - used[role]
 			used[role] += change
-			floors.Use(role, Amounts{change})
+			floors.Of(role).Use(Amounts{GPUs: change})
 
 			role = pick(random, someRoles)
 			before, most := used[role], max(total, committed(""))
@@ -42,7 +42,7 @@ func TestFloorsMatchARecount(t *testing.T) {
 			}
 			want := used[role] - 1 - before
 			used[role] = before
-			if got := floors.Room(role, Amounts{total})[GPUs]; got != want || floors.Ceiling("a/b", Amounts{total}) != idle {
+			if got := floors.Of(role).Room(Amounts{GPUs: total}).GPUs; got != want || floors.Of("a/b").Ceiling(Amounts{GPUs: total}) != idle {
 				t.Fatalf("seed %d: %s has room for %d of %d, want %d, with floors %v and use %v", seed, role, got, total, want, set, used)
 			}
 		}

@@ -29,6 +29,8 @@ type account struct {
 	parent *account
 	// members is where a role's own users are. Together they compete with its sub-roles as one more.
 	members *account
+	// past is what it last found under its name in the scheduler's.
+	past *Use
 	// tasks counts a user's requests and grants.
 	tasks int
 
@@ -39,6 +41,8 @@ type account struct {
 	// of GPUs, and the nearest with any limit or floor. The root stands in for none.
 	limited         []*account
 	gpuFloor, ruler *account
+	// guarantee is what a role's tasks count against, among the floors.
+	guarantee *roletree.Floor
 
 	// held is granted. staying is the part that is not stopping, and lent the part that is preemptible.
 	held, staying, lent amounts
@@ -51,8 +55,11 @@ type account struct {
 	grants       []*grant
 	reservations []*reservation
 	// heldBack are the classes that have met its limit since that last eased.
-	heldBack map[*class]bool
+	heldBack []*class
 
+	// live counts a ruler's classes that are live. rulerBelow is set if any account below it is a ruler.
+	live       int
+	rulerBelow bool
 	line
 }
 
@@ -61,7 +68,7 @@ func (s *Scheduler) openAccounts() {
 	reserved := s.reservedByRole()
 	names := map[string]bool{"*": true}
 	for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(s.rules.Roles)), maps.Keys(reserved)) {
-		for ; name != ""; name = roletree.Parent(name) {
+		for name := range roletree.Lineage(name) {
 			names[name] = true
 		}
 	}
@@ -78,7 +85,7 @@ func (s *Scheduler) openAccounts() {
 		role.members, role.weight = role, cmp.Or(rules.Weight, 1)
 		role.limit, role.floor = fromPolicy(rules.Limit, unlimited), fromPolicy(rules.Guarantee, amounts{}).Max(reserved[name])
 		if role.limit != unlimited {
-			role.ruler, role.limited, role.heldBack = role, append(slices.Clip(role.limited), role), map[*class]bool{}
+			role.ruler, role.limited = role, append(slices.Clip(role.limited), role)
 		}
 		if !role.floor.IsZero() {
 			floors[name], s.floored = role.floor, append(s.floored, role)
@@ -86,13 +93,20 @@ func (s *Scheduler) openAccounts() {
 		if _, named := reserved[name]; named || !role.floor.IsZero() {
 			role.ruler = role
 		}
-		if role.floor[roletree.GPUs] > 0 {
+		if role.floor.GPUs > 0 {
 			role.gpuFloor = role
+		}
+		for a := parent; a != nil && role.ruler == role; a = a.parent {
+			a.rulerBelow = true
 		}
 		s.roles[name] = role
 	}
 	slices.Reverse(s.floored)
-	s.guarantees = roletree.NewFloors(floors)
+	guarantees := roletree.NewFloors(floors)
+	s.root.guarantee = guarantees.Of("")
+	for name, role := range s.roles {
+		role.guarantee = guarantees.Of(name)
+	}
 }
 
 func (a *account) child(name string) *account {
@@ -101,7 +115,7 @@ func (a *account) child(name string) *account {
 
 // roleOf returns the role in which a request competes. One that a user has made up is only a label.
 func (s *Scheduler) roleOf(request Request) *account {
-	for name := request.role(); name != ""; name = roletree.Parent(name) {
+	for name := range roletree.Lineage(request.role()) {
 		if role := s.roles[name]; role != nil {
 			return role
 		}
@@ -139,8 +153,8 @@ func (a *account) under(other *account) bool {
 // covers reports whether a role's floor has room for total, in what a task uses. A task
 // with GPUs is judged by its GPUs alone, since most guarantees name nothing else.
 func (a *account) covers(task, total amounts) bool {
-	if task[roletree.GPUs] > 0 {
-		task = amounts{roletree.GPUs: task[roletree.GPUs]}
+	if task.GPUs > 0 {
+		task = amounts{GPUs: task.GPUs}
 	}
 	return !task.IsZero() && total.Beyond(a.floor).Min(task).IsZero()
 }

@@ -40,7 +40,7 @@ func (n *node) couldHold(p *pending) bool {
 // checkNodes fails if no known node could ever run a request, with the cause on the one that comes nearest.
 func (s *Scheduler) checkNodes(p *pending) error {
 	couldHold := func(n *node) bool { return n.couldHold(p) }
-	if p.enough(s.nodes, couldHold) {
+	if p.enough(p.pool.nodes, couldHold) || p.enough(s.nodes, couldHold) { // The pool lacks those that are barred for now.
 		return nil
 	} else if slices.ContainsFunc(s.nodes, couldHold) {
 		return s.tooFewNodes(p)
@@ -48,7 +48,7 @@ func (s *Scheduler) checkNodes(p *pending) error {
 	var (
 		nearest *node
 		cause   error
-		best    amounts
+		best    score
 		allowed int
 	)
 	for _, n := range s.nodes {
@@ -56,8 +56,9 @@ func (s *Scheduler) checkNodes(p *pending) error {
 			continue
 		}
 		has, err := n.misfit(p)
-		if allowed++; nearest == nil || slices.Compare(has[:], best[:]) > 0 {
-			nearest, cause, best = n, err, has
+		allowed++
+		if rank := (score{has.GPUs, has.CPUs, has.Mem}); nearest == nil || best.before(rank) {
+			nearest, cause, best = n, err, rank
 		}
 	}
 	switch {
@@ -80,12 +81,12 @@ func (n *node) misfit(p *pending) (amounts, error) {
 	has := n.total
 	if _, err := n.match(p.pool.want, p.Request); err != nil {
 		short, _ := errors.AsType[ledger.ShortageError](err)
-		has[roletree.GPUs] = int64(short.Available) * unit
+		has.GPUs = int64(short.Available) * unit
 		return has, err
 	}
-	has[roletree.GPUs] = roletree.Unlimited
+	has.GPUs = roletree.Unlimited
 	if resource, exceeds := p.amounts.Exceeds(has); exceeds {
-		return has, fmt.Errorf("%s on this node in all; ask for less", shortage(resource, p.amounts[resource], has[resource]))
+		return has, fmt.Errorf("%s on this node in all; ask for less", shortage(resource, p.amounts.Of(resource), has.Of(resource)))
 	}
 	at, room := p.on(n), n.ceiling(p.ruler.name)
 	return unlimited, at.neverFits(exceeding(reservedForOthers, at.whole(), room, room))

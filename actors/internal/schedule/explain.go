@@ -60,12 +60,14 @@ func (s *Scheduler) ExplainOne(task messages.TaskID) Wait {
 	case p.reservation != nil:
 		return s.wait(p, s.nearest(p), slices.Index(s.reservations, p.reservation)+1)
 	default:
+		s.order(s.root)
 		return s.wait(p, s.nearest(p), len(s.reservations)+p.rank()+1)
 	}
 }
 
 // inOrder lists the requests in the first count places.
 func (s *Scheduler) inOrder(count int) []*pending {
+	s.order(s.root)
 	var first []*pending
 	for _, r := range s.reservations[:min(count, len(s.reservations))] {
 		first = append(first, r.pending)
@@ -105,14 +107,10 @@ func (at placement) costOfAll(behind int) string {
 
 // nearest returns the node that is kept for a request, or else the one that is least
 // barred and has the most GPUs free. It is nil if no node could ever run it.
-func (s *Scheduler) nearest(p *pending) *node {
+func (s *Scheduler) nearest(p *pending, leftOut ...*node) (best *node) {
 	if r := p.reservation; r != nil && r.node != nil {
 		return r.node
 	}
-	return s.nearestBut(p, nil)
-}
-
-func (s *Scheduler) nearestBut(p *pending, leftOut []*node) (best *node) {
 	var least score
 	for _, n := range s.nodes {
 		if !n.couldHold(p) || slices.Contains(leftOut, n) {
@@ -150,14 +148,10 @@ func (s *Scheduler) reasonOn(p *pending, n *node) string {
 		return text
 	}
 	at, r := p.on(n), p.reservation
-	if found := s.overLimit(p, at.takes); found.cause != nothing {
-		return at.words(found, nil)
-	}
-	ahead := s.inTheWay(at)
-	found := s.obstacle(at, ahead)
-	text := at.words(found, ahead)
+	found := s.firstObstacle(at)
+	text := at.words(found, s.inTheWay(at))
 	switch {
-	case found.cause == nothing || found.cause == guaranteedToOthers:
+	case found.cause == nothing || found.isFleetWide():
 		return text
 	case r != nil && p.isKeptOn(n):
 		if r.imminent && slices.ContainsFunc(n.holders, func(g *grant) bool { return g.preempted != "" }) {
@@ -203,13 +197,14 @@ func (at placement) words(found obstacle, ahead []*reservation) string {
 	case nothing:
 		return "it is about to start"
 	case roleLimit:
-		text += fmt.Sprintf(" under role %s's limit of %s", found.role.name, quantity(found.resource, found.role.limit[found.resource]))
+		text += fmt.Sprintf(" under role %s's limit of %s", found.role.name, quantity(found.resource, found.role.limit.Of(found.resource)))
 	case reservedForOthers:
 		text += "; the rest is reserved for other roles"
 	case guaranteedToOthers:
 		text += "; the rest is guaranteed to other roles, and lent only to --preemptible tasks"
 	case tooFewGPUs:
-		text = at.missingGPUs(text, ahead)
+		unkept, _ := at.openGPUs(nil)
+		text, found.kept = at.missingGPUs(text, ahead), int64(unkept)*unit-found.available
 	case tooFewScalars:
 	}
 	if found.kept > 0 {
@@ -217,7 +212,7 @@ func (at placement) words(found obstacle, ahead []*reservation) string {
 	}
 	if found.cause == tooFewGPUs {
 		for _, place := range at.match.places {
-			if why := at.node.slots[place].outOfUse; why != "" {
+			if why := at.node.report.whyOutOfUse(at.node.inventory.GPUs[place].UUID); why != "" {
 				return text + " (" + why + ")"
 			}
 		}

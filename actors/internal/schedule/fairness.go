@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sort"
 	"time"
-
-	"github.com/berth/berth/actors/internal/roletree"
 )
 
 // These were chosen by the simulated week.
@@ -40,6 +38,8 @@ type Use struct {
 	Served time.Time `json:"served,omitzero"`
 	// charged is what its grants count for now. It is worked out from them, and so not saved.
 	charged amounts
+	// forgotten is set once it has faded, for the account that may still have it.
+	forgotten bool
 }
 
 // accrue adds the time up to now, throughout which the account has had what it is charged.
@@ -60,19 +60,19 @@ type standing struct {
 	lightHolders int64
 }
 
-func isLittle(all amounts) bool { return all[roletree.GPUs] > 0 && all[roletree.GPUs] <= unit }
+func isLittle(all amounts) bool { return all.GPUs > 0 && all.GPUs <= unit }
 
 func (s *Scheduler) rate(a *account) {
 	var past Use
-	if use := s.past[a.name]; use != nil {
+	if use := s.pastOf(a); use != nil {
 		past = *use
 	}
 	claimed := past.charged.Plus(a.reserved)
-	if len(a.entries) > 0 {
+	if len(a.children) == 0 {
 		// Only the wait of what is being served counts, or a request could be left waiting to raise the rest.
-		first := a.entries[0].pending
+		first := a.nth(0)
 		a.since = later(first.Due, past.Served).Add(forever * time.Duration(one(first.preemptible)))
-		a.light = a.size == 1 && isLittle(a.wanted) && claimed[roletree.GPUs] == 0 && !first.preemptible
+		a.light = a.size == 1 && isLittle(a.wanted) && claimed.GPUs == 0 && !first.preemptible
 	} else {
 		a.since = slices.MinFunc(a.children, func(x, y *account) int { return x.since.Compare(y.since) }).since
 		a.light = a.children[0].light
@@ -90,20 +90,29 @@ func (s *Scheduler) charge(user *account, change amounts) {
 	if change.IsZero() {
 		return
 	}
-	before := s.use(user.name).charged
+	before := s.use(user).charged
 	light := one(isLittle(before.Plus(change))) - one(isLittle(before))
 	s.update(user, func(a *account) {
-		use := s.use(a.name)
+		use := s.use(a)
 		use.accrue(s.total, s.now)
 		use.charged, a.lightHolders = use.charged.Plus(change), a.lightHolders+light
 	})
 }
 
-func (s *Scheduler) use(account string) *Use {
-	if s.past[account] == nil {
-		s.past[account] = &Use{At: s.now}
+// pastOf is nil for an account that has no past use.
+func (s *Scheduler) pastOf(a *account) *Use {
+	if a.past == nil || a.past.forgotten {
+		a.past = s.past[a.name]
 	}
-	return s.past[account]
+	return a.past
+}
+
+func (s *Scheduler) use(a *account) *Use {
+	if s.pastOf(a) == nil {
+		a.past = &Use{At: s.now}
+		s.past[a.name] = a.past
+	}
+	return a.past
 }
 
 // passTime brings the past use and the waits up to date, once in each period.
@@ -115,13 +124,15 @@ func (s *Scheduler) passTime() {
 	s.ratedAt = period
 	maps.DeleteFunc(s.past, func(name string, use *Use) bool {
 		use.accrue(s.total, s.now)
-		return use.Share < faded && use.charged.IsZero()
+		use.forgotten = use.Share < faded && use.charged.IsZero()
+		return use.forgotten
 	})
 	s.rateBelow(s.root)
 }
 
 func (s *Scheduler) rateBelow(a *account) {
 	s.outlook = outlook{}
+	s.order(a)
 	for _, child := range a.children {
 		s.rateBelow(child)
 		s.rate(child)
@@ -140,14 +151,17 @@ func (t turn) compare(other turn) int {
 	if order := cmp.Compare(t.load+float64(float64(t.nth)*t.step), other.load+float64(float64(other.nth)*other.step)); order != 0 {
 		return order
 	}
-	return cmp.Or(t.since.Compare(other.since), cmp.Compare(t.name, other.name), cmp.Compare(t.nth, other.nth))
+	if order := t.since.Compare(other.since); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(t.name, other.name), cmp.Compare(t.nth, other.nth))
 }
 
 func byFairness(a, b *account) int { return turn{account: a}.compare(turn{account: b}) }
 
 // rank counts the requests that come before p in the queue, without listing them.
 func (p *pending) rank() int {
-	rank := p.position()
+	rank := p.position() + len(p.account.entries[0])*int(one(p.preemptible))
 	for a := p.account; a.parent != nil; a = a.parent {
 		own := turn{a, rank}
 		rank = 0
@@ -177,8 +191,8 @@ func (a *account) first(count int) []*pending {
 	slices.SortFunc(below, func(a, b ranked) int { return a.compare(b.turn) })
 	first := make([]*pending, min(count, a.size))
 	for i := range first {
-		if len(a.entries) > 0 {
-			first[i] = a.entries[i].pending
+		if len(a.children) == 0 {
+			first[i] = a.nth(i)
 		} else {
 			first[i] = below[i].pending
 		}

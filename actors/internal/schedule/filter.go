@@ -13,6 +13,11 @@ import (
 type filter struct {
 	// It holds for the pass with this number, and was exact after so many actions.
 	pass, actions int
+	// size counts the class's requests in the queue, and least and most bound them.
+	size int
+	// live is set unless the present walk has found that it admits none of them.
+	live        bool
+	least, most gap
 	// gaps are the largest requests that could start or reserve. None is within another.
 	gaps []gap
 	// A request for more than this could reserve the room that is left under a limit.
@@ -20,9 +25,8 @@ type filter struct {
 	// everywhere is the last pass in which the class must be tried on every node, since
 	// a limit or a guarantee that stood in its way may have eased.
 	everywhere int
-	// These have an element for each of the class's requests in the queue, in rising order.
-	cpus, mem []int64
-	stays     []time.Duration
+	// These have what each of the requests asks for.
+	cpus, mem, stays multiset
 }
 
 type gap struct {
@@ -31,7 +35,7 @@ type gap struct {
 }
 
 func gapOf(room amounts, stay time.Duration) gap {
-	return gap{max(room[roletree.CPUs], 0), max(room[roletree.Mem], 0), stay}
+	return gap{max(room.CPUs, 0), max(room.Mem, 0), stay}
 }
 
 func (g gap) holds(other gap) bool {
@@ -47,28 +51,43 @@ func (f *filter) holds(wanted gap) bool {
 	return false
 }
 
-func (f *filter) admits(d *shape, pass int) bool {
-	if f.pass != pass || f.holds(gap{d.amounts[roletree.CPUs], d.amounts[roletree.Mem], d.stay}) {
-		return true
+func (f *filter) admits(p *pending) bool {
+	return f.holds(gapOf(p.amounts, p.stay)) || !p.amounts.Beyond(f.underLimits).IsZero()
+}
+
+// count notes that a request has joined the queue, or with -1 that it has left.
+func (c *class) count(p *pending, change int) {
+	c.size += change
+	c.setLive(c.live || change > 0)
+	c.least.cpus, c.most.cpus = c.cpus.add(p.amounts.CPUs, change)
+	c.least.mem, c.most.mem = c.mem.add(p.amounts.Mem, change)
+	shortest, longest := c.stays.add(int64(p.stay), change)
+	c.least.stay, c.most.stay = time.Duration(shortest), time.Duration(longest)
+}
+
+func (c *class) setLive(live bool) {
+	if live = live && c.size > 0; live != c.live {
+		c.live, c.ruler.live = live, c.ruler.live+int(2*one(live)-1)
 	}
-	return d.amounts[0] > f.underLimits[0] || d.amounts[1] > f.underLimits[1] || d.amounts[2] > f.underLimits[2]
-}
-
-func (f *filter) enter(d shape) {
-	f.cpus, f.mem = insert(f.cpus, d.amounts[roletree.CPUs], cmp.Compare), insert(f.mem, d.amounts[roletree.Mem], cmp.Compare)
-	f.stays = insert(f.stays, d.stay, cmp.Compare)
-}
-
-func (f *filter) leave(d shape) {
-	f.cpus, f.mem = remove(f.cpus, d.amounts[roletree.CPUs], cmp.Compare), remove(f.mem, d.amounts[roletree.Mem], cmp.Compare)
-	f.stays = remove(f.stays, d.stay, cmp.Compare)
 }
 
 // admitsAny is false if the filter, which must have been measured, admits none of the class's requests.
 func (c *class) admitsAny() bool {
-	last := len(c.stays) - 1
-	_, overLimit := amounts{c.pool.leastGPUs(), c.cpus[last], c.mem[last]}.Exceeds(c.underLimits)
-	return overLimit || c.holds(gap{c.cpus[0], c.mem[0], c.stays[0]})
+	return c.holds(c.least) || c.limited && !(amounts{GPUs: c.pool.leastGPUs(), CPUs: c.most.cpus, Mem: c.most.mem}).Beyond(c.underLimits).IsZero()
+}
+
+// admits reports whether a request is worth its turn.
+func (s *Scheduler) admits(e entry, in *scope) bool {
+	if e.pass == s.passes {
+		return e.admits(e.pending)
+	}
+	if in.scarce {
+		if s.measure(e.class, in); !e.live || !e.admits(e.pending) {
+			return false
+		}
+		e.pass = 0 // Its turn may yet make room for the rest of its class.
+	}
+	return true
 }
 
 func (f *filter) add(g gap) {
@@ -77,76 +96,93 @@ func (f *filter) add(g gap) {
 	}
 }
 
-// measure brings a class's filter up to date, by trying its smallest possible request on each node.
+// measure brings a class's filter up to date.
 func (s *Scheduler) measure(c *class, in *scope) {
 	if c.pass == s.passes && c.actions == s.actions {
 		return
 	}
 	c.pass, c.actions, c.gaps, c.underLimits = s.passes, s.actions, c.gaps[:0], unlimited
-	least := &pending{shape: shape{c, amounts{roletree.GPUs: c.pool.leastGPUs()}, forever}, account: c.ruler}
-	if least.isGang() {
-		if s.mayActOnGang(least, s.nodesFor(c, in)) {
+	in.probe.class, in.probe.account, in.probe.amounts, in.probe.stay = c, c.ruler, amounts{GPUs: c.pool.leastGPUs()}, forever
+	s.findGaps(&in.probe, s.nodesFor(c, in))
+	c.setLive(c.admitsAny())
+}
+
+// findGaps tries a class's smallest possible request on some nodes.
+func (s *Scheduler) findGaps(probe *pending, among []*node) {
+	c := probe.class
+	if probe.isGang() {
+		if s.mayActOnGang(probe, among) {
 			c.add(gapOf(unlimited, forever))
 		}
 		return
 	}
-	stays := []time.Duration{forever}
 	for _, role := range c.ruler.limited {
-		for resource, left := range s.underLimit(least, role) {
-			if left > 0 && !c.impatient {
-				c.underLimits[resource] = min(c.underLimits[resource], left)
-			}
+		if left := s.underLimit(probe, role); !c.impatient {
+			c.underLimits = c.underLimits.Min(amounts{GPUs: ifAny(left.GPUs), CPUs: ifAny(left.CPUs), Mem: ifAny(left.Mem)})
 		}
-		stays = s.windows(stays, role.reservations)
 	}
-	underLimit := s.overLimit(least, least.amounts).cause == nothing
-	if least.stay = 0; s.overLimit(least, least.amounts).cause != nothing && c.ruler.limited[0].lent.IsZero() {
+	mayReserve := s.overLimit(probe, probe.amounts).cause == nothing && !c.impatient
+	probe.stay = 0
+	mayStart := mayReserve || s.overLimit(probe, probe.amounts).cause == nothing
+	if !mayStart && c.ruler.limited[0].lent.IsZero() {
 		return
 	}
-	for _, n := range s.nodesFor(c, in) {
-		if least.stay = forever; underLimit && !c.impatient && s.worthKeeping(least, n) {
-			c.add(gapOf(least.keepable(n), forever))
+	needsOpening := s.needsOpening(c)
+	for _, n := range among {
+		mayClear := n.mayClear(probe)
+		if !mayClear && needsOpening && (n.keptWhole || !mayReserve) {
+			continue // It has nothing to give, and nothing to keep.
 		}
-		switch least.stay = 0; {
-		case !c.impatient && s.mayPreempt(least, n):
+		if probe.stay = forever; mayReserve && s.worthKeeping(probe, n) {
+			c.add(gapOf(probe.keepable(n), forever))
+		}
+		switch probe.stay = 0; {
+		case n.mayYield(probe) && !c.impatient && s.mayPreempt(probe, n):
 			s.suppose(n, func() {
-				s.liftPreemptible(least.on(n))
-				s.addGaps(least.on(n), stays)
+				s.liftPreemptible(probe.on(n))
+				s.addGaps(probe.on(n))
 			})
-		case n.hasGPUsFor(least) && !n.resting && least.mayGo(n):
-			s.addGaps(least.on(n), stays)
+		case mayStart && mayClear && n.hasGPUsFor(probe) && !n.resting && probe.mayGo(n):
+			s.addGaps(probe.on(n))
 		}
-		if last := len(c.stays) - 1; last >= 0 && c.holds(gap{c.cpus[last], c.mem[last], c.stays[last]}) {
+		if c.holds(c.most) {
 			c.add(gapOf(unlimited, forever)) // It admits all, so the other nodes can add nothing.
 			return
 		}
 	}
 }
 
-// windows adds the longest stay that each reservation lets by.
-func (s *Scheduler) windows(stays []time.Duration, reservations []*reservation) []time.Duration {
-	for _, r := range reservations {
-		if window := r.window(s.now); window > 0 {
-			stays = append(stays, window)
+// ifAny is the room that is left under a limit. Where there is none, no request is large enough to reserve it.
+func ifAny(left int64) int64 { return cmp.Or(max(left, 0), roletree.Unlimited) }
+
+// addGaps adds what there is on a node for each stay that some reservation lets by. It must be given a stay of 0.
+func (s *Scheduler) addGaps(probe placement) {
+	if !s.fits(probe) {
+		return
+	}
+	s.addGap(probe, forever)
+	for _, role := range probe.account.limited {
+		for _, r := range role.reservations {
+			s.addGap(probe, r.window(s.now))
 		}
 	}
-	return stays
+	for _, r := range probe.node.reservations {
+		s.addGap(probe, r.window(s.now))
+	}
 }
 
-func (s *Scheduler) addGaps(least placement, stays []time.Duration) {
-	n := least.node
-	for _, least.stay = range s.windows(stays, n.reservations) {
-		if least.class.holds(gapOf(n.free(), least.stay)) || !s.fits(least) {
-			continue
-		}
-		ahead := s.inTheWay(least)
-		here, anywhere := n.free().Min(n.unreserved(least.ruler.name)).Min(spareBeside(ahead)), s.unguaranteed(least, ahead)
-		for _, role := range least.account.limited {
-			anywhere = anywhere.Min(s.underLimit(least.pending, role))
-		}
-		if !gapOf(anywhere, 0).holds(gapOf(here, 0)) {
-			s.throttle(least.class)
-		}
-		least.add(gapOf(here.Min(anywhere), least.stay))
+func (s *Scheduler) addGap(probe placement, stay time.Duration) {
+	n := probe.node
+	if probe.stay = stay; stay <= 0 || probe.holds(gapOf(n.free(), stay)) || !s.fits(probe) {
+		return
 	}
+	ahead := s.inTheWay(probe)
+	here, anywhere := n.free().Min(n.unreserved(probe.ruler.name)).Min(spareBeside(ahead)), s.unguaranteed(probe, ahead)
+	for _, role := range probe.account.limited {
+		anywhere = anywhere.Min(s.underLimit(probe.pending, role))
+	}
+	if !gapOf(anywhere, 0).holds(gapOf(here, 0)) {
+		s.throttle(probe.class)
+	}
+	probe.add(gapOf(here.Min(anywhere), stay))
 }

@@ -23,19 +23,19 @@ func (p *pending) nowhere() placement { return placement{pending: p, takes: p.am
 func (p *pending) on(n *node) placement {
 	at := placement{p, n, p.pool.matches[n.index], p.amounts}
 	if p.pool.all {
-		at.takes[roletree.GPUs] = int64(at.match.count) * unit
+		at.takes.GPUs = int64(at.match.count) * unit
 	}
 	return at
 }
 
 // mayGo reports whether a node is open to the request, however full it is.
 func (p *pending) mayGo(n *node) bool {
-	return p.pool.open[n.index] != nil && (len(n.declined) == 0 || n.declined[p.Attempt.Task].IsZero())
+	return p.pool.open[n.index] && (len(n.declined) == 0 || n.declined[p.Attempt.Task].IsZero())
 }
 
 // whole counts a share as the whole GPU, as the floors do.
 func (at placement) whole() amounts {
-	at.takes[roletree.GPUs] = int64(at.match.count) * unit
+	at.takes.GPUs = int64(at.match.count) * unit
 	return at.takes
 }
 
@@ -62,26 +62,36 @@ type obstacle struct {
 	role *account
 }
 
+// isFleetWide reports whether no one node is at fault.
+func (o obstacle) isFleetWide() bool { return o.cause == roleLimit || o.cause == guaranteedToOthers }
+
 // exceeding finds what wanted lacks in spare, which is the part of room that is not kept.
 func exceeding(rule cause, wanted, room, spare amounts) obstacle {
 	resource, exceeds := wanted.Exceeds(spare)
 	if !exceeds {
 		return obstacle{}
 	}
-	available := max(spare[resource], 0)
-	return obstacle{cause: rule, resource: resource, available: available, kept: max(room[resource]-available, 0)}
+	available := max(spare.Of(resource), 0)
+	return obstacle{cause: rule, resource: resource, available: available, kept: max(room.Of(resource)-available, 0)}
 }
 
 // fits reports whether a request could start on a node now, by every rule.
-func (s *Scheduler) fits(at placement) bool {
-	return s.overLimit(at.pending, at.takes).cause == nothing && s.obstacle(at, s.inTheWay(at)).cause == nothing
+func (s *Scheduler) fits(at placement) bool { return s.firstObstacle(at).cause == nothing }
+
+func (s *Scheduler) firstObstacle(at placement) obstacle {
+	if found := s.overLimit(at.pending, at.takes); found.cause != nothing {
+		return found
+	}
+	return s.obstacle(at, s.inTheWay(at))
 }
 
 // overLimit finds the highest role whose limit is in the way of a request that would hold wanted on each of its nodes.
 func (s *Scheduler) overLimit(p *pending, wanted amounts) obstacle {
 	for _, role := range p.account.limited {
 		if found := exceeding(roleLimit, p.inAll(wanted), role.limit.Minus(role.held), s.underLimit(p, role)); found.cause != nothing {
-			found.role, role.heldBack[p.class] = role, true
+			if found.role = role; !slices.Contains(p.heldBy, role) {
+				p.heldBy, role.heldBack = append(p.heldBy, role), append(role.heldBack, p.class)
+			}
 			return found
 		}
 	}
@@ -115,12 +125,11 @@ func (s *Scheduler) underLimit(p *pending, role *account) amounts {
 func (s *Scheduler) obstacle(at placement, ahead []*reservation) obstacle {
 	open, joins := at.openGPUs(ahead)
 	if open < at.match.count {
-		unkept, _ := at.openGPUs(nil)
-		return obstacle{cause: tooFewGPUs, available: int64(open) * unit, kept: int64(unkept-open) * unit}
+		return obstacle{cause: tooFewGPUs, available: int64(open) * unit}
 	}
 	wanted, free := at.whole(), at.node.free()
-	if free[roletree.GPUs] = roletree.Unlimited; joins && !at.isGang() { // Its other members may join none.
-		wanted[roletree.GPUs] = 0
+	if free.GPUs = roletree.Unlimited; joins && !at.isGang() { // Its other members may join none.
+		wanted.GPUs = 0
 	}
 	if found := exceeding(tooFewScalars, wanted, free, free); found.cause != nothing {
 		return found
@@ -153,16 +162,17 @@ func (s *Scheduler) unguaranteed(at placement, ahead []*reservation) amounts {
 				withheld -= r.withheld
 			}
 		}
-		usable[roletree.GPUs] -= max(withheld, 0)
+		usable.GPUs -= max(withheld, 0)
 	}
-	return s.guarantees.Room(at.ruler.name, usable)
+	return at.ruler.guarantee.Room(usable)
 }
 
 // openGPUs counts the GPUs that a request could be put on. joins is set if one of
 // them is shared already, so that it need take no GPU from any other role.
 func (at placement) openGPUs(ahead []*reservation) (count int, joins bool) {
+	most := unit - min(at.takes.GPUs, unit)
 	for _, place := range at.match.places {
-		if at.isOpen(place, ahead) {
+		if at.node.slots[place].load <= most && at.isOpen(place, ahead) { // The first test is only for speed.
 			count, joins = count+1, joins || at.joins(place)
 		}
 	}
@@ -172,7 +182,7 @@ func (at placement) openGPUs(ahead []*reservation) (count int, joins bool) {
 func (at placement) isOpen(place int, ahead []*reservation) bool {
 	slot := &at.node.slots[place]
 	// A GPU that is held whole has a full load, so no share fits beside its holder.
-	if slot.load+min(at.takes[roletree.GPUs], unit) > unit || slot.outOfUse != "" || slot.cooling && !at.node.supposing {
+	if slot.load+min(at.takes.GPUs, unit) > unit || slot.outOfUse || slot.cooling && !at.node.supposing {
 		return false
 	}
 	// A share may outlast the one that it joined, so both must count against the same floors.
@@ -214,7 +224,7 @@ func (s *Scheduler) barrier(at placement, total amounts) obstacle {
 	}
 	unreserved, unguaranteed := at.node.ceiling(at.ruler.name), unlimited
 	if len(s.floored) > 0 {
-		unguaranteed = s.guarantees.Ceiling(at.ruler.name, total)
+		unguaranteed = at.ruler.guarantee.Ceiling(total)
 	}
 	return cmp.Or(exceeding(reservedForOthers, at.whole(), unreserved, unreserved), exceeding(guaranteedToOthers, at.inAll(at.whole()), unguaranteed, unguaranteed))
 }
@@ -251,7 +261,7 @@ func (s *Scheduler) bestStart(p *pending, among []*node) placement {
 
 // hasGPUsFor is a quick test, which passes every node that has a request's GPUs free.
 func (n *node) hasGPUsFor(p *pending) bool {
-	return max(int64(n.idle)*unit, n.slack) >= p.amounts[roletree.GPUs]
+	return max(int64(n.idle)*unit, n.slack) >= p.amounts.GPUs
 }
 
 // preference packs tasks with GPUs, so that whole nodes stay free, and spreads those
@@ -262,10 +272,10 @@ func (p *pending) preference(n *node) score {
 		return score{int64(len(n.grants))}
 	case !p.withGPUs:
 		load := n.used.Plus(p.amounts)
-		load[roletree.GPUs] = 0
+		load.GPUs = 0
 		return score{one(len(n.slots) > 0), thousandths(load.Dominant(n.total)), int64(len(n.grants))}
 	case p.pool.all:
 		return score{-int64(p.pool.matches[n.index].count)}
 	}
-	return score{one(n.slack < p.amounts[roletree.GPUs]), one(!n.inUse), int64(n.idle)}
+	return score{one(n.slack < p.amounts.GPUs), one(!n.inUse), int64(n.idle)}
 }

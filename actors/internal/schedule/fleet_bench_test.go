@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/policy"
-	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
 const (
 	farmNodes = 1000
+	farmGPUs  = 8
 	farmQueue = 100_000
 	// farmMoves is as many as a leader plans at once.
 	farmMoves = 1024
@@ -28,10 +28,13 @@ var farmModels = []string{"A100", "A100", "H100", "L40S"}
 type farm struct {
 	*testing.B
 	*Scheduler
-	random   *rand.Rand
-	roleOf   func(int) string
-	clock    time.Time
-	reports  map[string]*Report
+	random  *rand.Rand
+	roleOf  func(int) string
+	clock   time.Time
+	reports map[string]*Report
+	// loads is by node and GPU, and places has each task's GPUs.
+	loads    map[string]*[farmGPUs]int64
+	places   map[messages.TaskID][]int
 	requests map[messages.TaskID]Request
 	endings  endings
 	// These count from the start.
@@ -79,11 +82,13 @@ var farms = []struct {
 func newFarm(b *testing.B, roleOf func(int) string, rules roles) *farm {
 	f := &farm{
 		B: b, Scheduler: New(declaring(rules, roleOf, 1000)), random: rand.New(rand.NewPCG(1, 1)), roleOf: roleOf, clock: epoch,
-		reports: map[string]*Report{}, requests: map[messages.TaskID]Request{},
+		reports: map[string]*Report{},
+		loads:   map[string]*[farmGPUs]int64{}, places: map[messages.TaskID][]int{}, requests: map[messages.TaskID]Request{},
 	}
 	for i := range farmNodes {
 		name := "n" + strconv.Itoa(i)
-		f.reports[name] = &Report{Capacity: Scalars{128_000, 1 << 40}, GPUs: rack(name+"-", 8, farmModels[i%len(farmModels)]).Inventory.GPUs}
+		f.reports[name] = &Report{Capacity: Scalars{128_000, 1 << 40}, GPUs: rack(name+"-", farmGPUs, farmModels[i%len(farmModels)]).Inventory.GPUs}
+		f.loads[name] = new([farmGPUs]int64)
 		for range 10 {
 			f.reports[name].Images = append(f.reports[name].Images, f.image())
 		}
@@ -138,14 +143,9 @@ func (f *farm) plan() {
 }
 
 func (f *farm) start(c Request, node string) {
-	report, loads := f.reports[node], map[string]int64{}
-	for _, h := range report.Held {
-		for _, uuid := range h.UUIDs {
-			loads[uuid] += loadOf(h.Request)
-		}
-	}
-	open := slices.DeleteFunc(slices.Clone(report.GPUs), func(g gpu.GPU) bool { return loads[g.UUID]+loadOf(c) > unit })
-	slices.SortStableFunc(open, func(a, b gpu.GPU) int { return int(loads[b.UUID] - loads[a.UUID]) })
+	report, loads, load := f.reports[node], f.loads[node], loadOf(c)
+	open := slices.DeleteFunc([]int{0, 1, 2, 3, 4, 5, 6, 7}, func(place int) bool { return loads[place]+load > unit })
+	slices.SortStableFunc(open, func(a, b int) int { return int(loads[b] - loads[a]) })
 	count := leastCount(c.Spec.Gpus)
 	if len(open) < count {
 		// It has put shares together otherwise than was guessed.
@@ -158,10 +158,11 @@ func (f *farm) start(c Request, node string) {
 	f.placed++
 	f.Accepted(c.Attempt.Task, node, f.clock)
 	held := Grant{Request: c, StartedAt: f.clock}
-	for _, g := range open[:count] {
-		held.UUIDs = append(held.UUIDs, g.UUID)
+	f.places[c.Attempt.Task] = open[:count]
+	for _, place := range open[:count] {
+		held.UUIDs, loads[place] = append(held.UUIDs, report.GPUs[place].UUID), loads[place]+load
 	}
-	report.Held = append(slices.Clone(report.Held), held)
+	report.Held = slices.Concat(report.Held, []Grant{held})
 	f.report(node)
 	length := time.Duration((0.5 + f.random.Float64()/2) * float64(min(c.timeLimit(), 6*time.Hour)))
 	heap.Push(&f.endings, ending{at: f.clock.Add(length), attempt: c.Attempt, node: node})
@@ -182,6 +183,10 @@ func (f *farm) turnOver() {
 		return // It was evicted.
 	}
 	f.clock = later(f.clock, next.at)
+	for _, place := range f.places[next.attempt.Task] {
+		f.loads[next.node][place] -= loadOf(request)
+	}
+	delete(f.places, next.attempt.Task)
 	report.Held = slices.DeleteFunc(slices.Clone(report.Held), func(h Grant) bool { return h.Attempt == next.attempt })
 	f.report(next.node)
 	if delete(f.requests, next.attempt.Task); next.evicted {
@@ -234,7 +239,7 @@ func BenchmarkFleetTurnover(b *testing.B) {
 						step(batch)
 					}
 					b.ReportMetric(float64(f.placed-before)/(cpuTime(b)-start).Seconds(), "placements/cpu-s")
-					b.ReportMetric(100*float64(f.root.held[0])/float64(f.total[0]), "%-in-use")
+					b.ReportMetric(100*float64(f.root.held.GPUs)/float64(f.total.GPUs), "%-in-use")
 				})
 			}
 		})

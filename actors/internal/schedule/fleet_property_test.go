@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/policy"
-	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -346,11 +345,11 @@ func (s *storm) checkAgainstNodes() {
 		return
 	}
 	for role, rules := range s.policy.Roles {
-		left := s.total[roletree.GPUs]
+		left := s.total.GPUs
 		for _, site := range s.sites {
 			for _, g := range site.node.holders {
 				if !g.preemptible && !under(&job{Request: g.Request}, role) {
-					left -= g.amounts[roletree.GPUs]
+					left -= g.amounts.GPUs
 				}
 			}
 		}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/policy"
-	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -365,7 +364,7 @@ func TestTheRolesFollowTheNodesAndThePolicy(t *testing.T) {
 		for _, role := range l.Roles() {
 			got = append(got, fmt.Sprintf("%s:%v:%v", role.GetName(), role.GetWeight(), role.GetReserved()["gpus"]))
 		}
-		if strings.Join(got, " ") != want || l.total[roletree.GPUs] != total*unit {
+		if strings.Join(got, " ") != want || l.total.GPUs != total*unit {
 			t.Errorf("the roles are %q of %v, want %q of %d", got, l.total, want, total)
 		}
 	}

@@ -16,10 +16,7 @@ import (
 func (p *pending) isGang() bool { return p.pool.size > 1 }
 
 // inAll is what a request comes to over all its nodes, with each on one.
-func (p *pending) inAll(each amounts) amounts {
-	size := int64(p.pool.size)
-	return amounts{each[0] * size, each[1] * size, each[2] * size}
-}
+func (p *pending) inAll(each amounts) amounts { return each.Times(int64(p.pool.size)) }
 
 func (r *reservation) keepsNode() bool { return r.node != nil || len(r.parts) > 0 }
 
@@ -112,16 +109,12 @@ func (s *Scheduler) spread(r *reservation, mayWait bool) {
 
 // chooseNodes returns as many placements as a gang needs, or none. It leaves a node that it keeps only for a better one.
 func (s *Scheduler) chooseNodes(r *reservation) []placement {
-	type choice struct {
-		placement
-		rank score
-	}
 	var kept, others []choice
 	for _, n := range r.pool.nodes {
 		if !s.couldStart(r.pending, n) {
 			continue
 		}
-		c := choice{r.on(n), score{one(!n.lendsUnder(r.limit)), one(len(n.reservations) > 0), -int64(n.loose)}}
+		c := choice{n, score{one(!n.lendsUnder(r.limit)), one(len(n.reservations) > 0), -int64(n.loose)}}
 		if r.isKeptOn(n) {
 			kept = append(kept, c)
 		} else {
@@ -136,13 +129,13 @@ func (s *Scheduler) chooseNodes(r *reservation) []placement {
 	}
 	if r.limit == nil {
 		for i := range choices {
-			choices[i].rank = s.foresee(choices[i].placement).rank
+			choices[i].rank = s.foresee(r.on(choices[i].node)).rank
 		}
 		slices.SortStableFunc(choices, byRank)
 	}
 	chosen := make([]placement, r.pool.size)
 	for i := range chosen {
-		chosen[i] = choices[i].placement
+		chosen[i] = r.on(choices[i].node)
 	}
 	return chosen
 }
@@ -193,19 +186,13 @@ func (s *Scheduler) gangReason(p *pending) string {
 	if len(open) >= p.pool.size {
 		return p.nowhere().words(obstacle{}, nil)
 	}
-	n := s.nearestBut(p, open)
+	n := s.nearest(p, open...)
 	if n == nil {
 		return s.checkNodes(p).Error()
 	}
 	text := s.reasonOn(p, n)
-	if s.whyBarred(p, n) == "" {
-		found := s.overLimit(p, p.on(n).takes)
-		if found.cause == nothing {
-			found = s.obstacle(p.on(n), s.inTheWay(p.on(n)))
-		}
-		if found.cause == roleLimit || found.cause == guaranteedToOthers {
-			return text // No one node is at fault.
-		}
+	if s.whyBarred(p, n) == "" && s.firstObstacle(p.on(n)).isFleetWide() {
+		return text
 	}
 	return fmt.Sprintf("%d of the %d nodes that it needs have room; %s", len(open), p.pool.size, text)
 }
@@ -219,8 +206,8 @@ func (s *Scheduler) tooFewNodes(p *pending) error {
 
 // wanted is how much of a resource an obstacle is to.
 func (at placement) wanted(found obstacle) int64 {
-	if found.cause == roleLimit || found.cause == guaranteedToOthers {
-		return at.inAll(at.takes)[found.resource]
+	if found.isFleetWide() {
+		return at.inAll(at.takes).Of(found.resource)
 	}
-	return at.takes[found.resource]
+	return at.takes.Of(found.resource)
 }

@@ -179,7 +179,7 @@ func TestEveryGangStartsAmidRandomTasks(t *testing.T) {
 			if l.rounds > idleRounds {
 				t.Fatalf("seed %d: a plan goes round in circles", seed)
 			}
-			if held := l.roles["capped"].held[0]; held > 8000 {
+			if held := l.roles["capped"].held.GPUs; held > 8000 {
 				t.Fatalf("seed %d: the capped role holds %d", seed, held)
 			}
 			for _, task := range slices.Sorted(maps.Keys(running)) {

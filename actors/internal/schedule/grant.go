@@ -4,46 +4,43 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/berth/berth/actors/internal/roletree"
 )
 
 // A Grant is what an attempt holds on a node.
 type Grant struct {
+	// Stopping is set if it is on its way out, so that no other is preempted in its stead.
+	Stopping bool
 	Request
 	UUIDs []string
 	// StartedAt is zero until it has been launched.
 	StartedAt time.Time
-	// Stopping is set if it is on its way out, so that no other is preempted in its stead.
-	Stopping bool
 }
 
-// A grant is a Grant in the scheduler's accounts.
+// A grant is a Grant in the scheduler's accounts. Here, as in a node and a pending, what a supposal reads comes first, so that it shares cache lines.
 type grant struct {
+	node *node
+	// hold works these out. places are those of its GPUs that are in the inventory.
+	account            *account
+	amounts            amounts
+	places             []int
+	ends               time.Time
+	preemptible, timed bool
+	// lifted is set only within a supposal.
+	lifted bool
+
 	Grant
-	node      *node
+	// charged is what amounts counts for in its user's share.
+	charged   amounts
 	grantedAt time.Time
 	// offered is set until its node has taken it up, and listed if the node's last report had it.
 	offered, listed bool
-	// guess is set while its UUIDs are not the node's word.
-	guess *match
 	// backfilled is set if it could start only because its time limit would end it in time.
 	backfilled bool
+	// guess is set while its UUIDs are not the node's word.
+	guess *match
 	// preempted says why it must stop, which its node was last told at toldAt.
 	preempted string
 	toldAt    time.Time
-
-	// hold works out the rest.
-	account     *account
-	preemptible bool
-	timed       bool
-	ends        time.Time
-	// charged is what amounts counts for in its user's share.
-	amounts, charged amounts
-	// places are those of its GPUs that are in the inventory.
-	places []int
-	// lifted is set only within a supposal.
-	lifted bool
 }
 
 func olderFirst(a, b *grant) int { return byAge(&a.Request, &b.Request) }
@@ -63,7 +60,7 @@ func (s *Scheduler) hold(g *grant) {
 	}
 	g.account, g.preemptible, g.amounts = s.join(g.Request), g.Spec.GetPreemptible(), g.scalars()
 	g.timed, g.ends = g.timeLimit() < forever, cmp.Or(g.StartedAt, g.grantedAt).Add(g.timeLimit())
-	g.amounts[roletree.GPUs] = int64(count) * cmp.Or(g.gpuShare(), unit)
+	g.amounts.GPUs = int64(count) * cmp.Or(g.gpuShare(), unit)
 	n.grants[g.Attempt] = g
 	s.granted[g.Attempt]++
 	if g.preempted != "" {
@@ -77,7 +74,7 @@ func (s *Scheduler) hold(g *grant) {
 		role.grants = insert(role.grants, g, byEnd)
 	}
 	g.places = n.placesOf(g.UUIDs)
-	s.occupy(g, true)
+	s.occupy(g, g.account, 1)
 	s.setCharge(g, g.amounts)
 	s.chargeSharers(g)
 	s.summarize(n)
@@ -99,7 +96,7 @@ func (s *Scheduler) release(g *grant) {
 			role.grants = remove(role.grants, g, byEnd)
 		}
 		s.ease(g.account)
-		s.occupy(g, false)
+		s.occupy(g, g.account, -1)
 		s.setCharge(g, amounts{})
 		s.chargeSharers(g)
 		s.summarize(n)
@@ -109,7 +106,7 @@ func (s *Scheduler) release(g *grant) {
 
 // revise changes a grant, and keeps every account and order true.
 func (s *Scheduler) revise(g *grant, change func()) {
-	s.release(g)
+	s.drop(g)
 	change()
 	s.hold(g)
 }
@@ -133,23 +130,20 @@ func (s *Scheduler) chargeSharers(g *grant) {
 	}
 	holders, sum := g.node.slots[g.places[0]].holders, int64(0)
 	for _, holder := range holders {
-		sum += holder.amounts[roletree.GPUs]
+		sum += holder.amounts.GPUs
 	}
 	for _, holder := range holders {
 		charged := holder.amounts
-		charged[roletree.GPUs] = charged[roletree.GPUs] * unit / sum
+		charged.GPUs = charged.GPUs * unit / sum
 		s.setCharge(holder, charged)
 	}
 }
 
-// occupy counts a grant in all that decides whether another fits, or ceases to.
-func (s *Scheduler) occupy(g *grant, in bool) {
-	n, change := g.node, g.amounts
-	if !in {
-		change = change.Negated()
-	}
+// occupy counts a grant in all that decides whether another fits, from an account up. A sign of -1 undoes that.
+func (s *Scheduler) occupy(g *grant, from *account, sign int64) {
+	n, change := g.node, g.amounts.Times(sign)
 	n.used = n.used.Plus(change)
-	for a := g.account; a != nil; a = a.parent {
+	for a := from; a != nil; a = a.parent {
 		if a.held = a.held.Plus(change); !g.Stopping {
 			a.staying = a.staying.Plus(change)
 		}
@@ -157,39 +151,39 @@ func (s *Scheduler) occupy(g *grant, in bool) {
 			a.lent = a.lent.Plus(change)
 		}
 	}
-	change[roletree.GPUs] = 0
+	change.GPUs = 0
 	s.useFloors(g, g, change)
 	for _, place := range g.places {
-		at, load := &n.slots[place], min(g.amounts[roletree.GPUs], unit)
-		if n.exclusive(place) {
+		at, load := &n.slots[place], min(g.amounts.GPUs, unit)
+		if load < unit && n.exclusive(place) {
 			load = unit
 		}
-		s.useSlot(at, -unit)
-		if in {
-			at.holders, at.load = insert(at.holders, g, olderFirst), at.load+load
+		s.useSlot(g, at, -unit)
+		if at.load += sign * load; sign > 0 {
+			at.holders = insert(at.holders, g, olderFirst)
 		} else {
-			at.holders, at.load = without(at.holders, g), at.load-load
+			at.holders = without(at.holders, g)
 		}
-		s.useSlot(at, unit)
+		s.useSlot(g, at, unit)
 	}
 }
 
 // useSlot counts a GPU whole against its oldest holder's floors, even if it is
 // shared, since the rest of it is of no use to a role that is owed a GPU.
-func (s *Scheduler) useSlot(at *slot, change int64) {
-	if len(at.holders) > 0 {
-		s.useFloors(at.holders[0], at.firm(), amounts{roletree.GPUs: change})
+func (s *Scheduler) useSlot(moving *grant, at *slot, change int64) {
+	if len(at.holders) > 0 && (moving.node.reserved != nil || len(s.floored) > 0 && !moving.preemptible) {
+		s.useFloors(at.holders[0], at.firm(), amounts{GPUs: change})
 	}
 }
 
 // useFloors counts a change against what the node reserves for roles, which binds any
 // holder, and against the guarantees, which bind only one that cannot be preempted.
 func (s *Scheduler) useFloors(holder, firm *grant, change amounts) {
-	if len(holder.node.report.Reserved) > 0 {
-		holder.node.reserved.Use(holder.account.ruler.name, change)
+	if n := holder.node; n.reserved != nil {
+		n.reserved.Of(holder.account.ruler.name).Use(change)
 	}
 	if len(s.floored) > 0 && firm != nil && !firm.preemptible {
-		s.guarantees.Use(firm.account.ruler.name, change)
+		firm.account.ruler.guarantee.Use(change)
 	}
 }
 
@@ -206,7 +200,7 @@ func (s *Scheduler) suppose(n *node, think func()) {
 func (s *Scheduler) lift(g *grant, lifted bool) {
 	if g.lifted != lifted {
 		g.lifted = lifted
-		s.occupy(g, !lifted)
+		s.occupy(g, g.account.ruler, 1-2*one(lifted)) // No rule looks at the accounts below that.
 	}
 }
 

@@ -59,8 +59,8 @@ func (s *Scheduler) History() History {
 func (s *Scheduler) Resume(h History) {
 	s.refresh()
 	for name, use := range h.Use {
-		use.charged = s.use(name).charged
-		s.past[name] = &use
+		is := cmp.Or(s.past[name], &Use{})
+		is.Share, is.At, is.Served, s.past[name] = use.Share, use.At, use.Served, is
 	}
 	s.ratedAt = cmp.Or(h.RatedAt, s.ratedAt)
 	s.rateBelow(s.root)

@@ -41,16 +41,19 @@ func (s *Scheduler) worthKeeping(p *pending, n *node) bool {
 	}
 	at := p.on(n)
 	more, loose := at.keepsMore()
-	if _, exceeds := p.amounts.Exceeds(p.keepable(n)); !more || exceeds || !s.couldStart(p, n) {
+	if !more {
+		return false
+	}
+	if _, exceeds := p.amounts.Exceeds(p.keepable(n)); exceeds || !s.couldStart(p, n) {
 		return false
 	}
 	if !p.withGPUs || cpusAtStake {
 		return true
 	}
-	if !loose || n.slack == 0 && n.unreserved(p.ruler.name)[roletree.GPUs] < unit && !n.lends {
+	if !loose || n.slack == 0 && n.unreserved(p.ruler.name).GPUs < unit && !n.lends {
 		return false
 	}
-	if s.unguaranteed(at, nil)[roletree.GPUs] < unit && n.slack == 0 {
+	if s.unguaranteed(at, nil).GPUs < unit && n.slack == 0 {
 		s.throttle(p.class)
 		return false
 	}
@@ -65,13 +68,11 @@ func (s *Scheduler) cpusAtStake(c *class) bool {
 // keepable is the most that a request could ask for and find the node worth keeping. For
 // one with no GPUs, some of each thing that it asks for must be free.
 func (p *pending) keepable(n *node) amounts {
-	most := n.ceiling(p.ruler.name)
-	for resource, free := range n.free() {
-		if free <= 0 && !p.withGPUs {
-			most[resource] = 0
-		}
+	most, free := n.ceiling(p.ruler.name), n.free()
+	if p.withGPUs {
+		return most
 	}
-	return most
+	return roletree.Each(func(resource roletree.Resource) int64 { return most.Of(resource) * one(free.Of(resource) > 0) })
 }
 
 // keepsMore reports whether a node has something for a request that is not kept for one
@@ -79,17 +80,21 @@ func (p *pending) keepable(n *node) amounts {
 func (at placement) keepsMore() (more, loose bool) {
 	// A newcomer to a node gains nothing by pushing in before another of its tier.
 	n, newcomer := at.node, at.reservation == nil || !at.isKeptOn(at.node)
-	keeps := func(what func(*reservation) bool) bool {
-		return slices.ContainsFunc(n.reservations, func(r *reservation) bool {
-			return what(r) && (r.binds(at.pending) || newcomer && r.tier() == at.tier())
-		})
+	before := make([]*reservation, 0, 4)
+	for _, r := range n.reservations {
+		if newcomer && r.tier() == at.tier() || r.binds(at.pending) {
+			if !at.withGPUs && !r.withGPUs || at.withGPUs && len(r.match.places) == len(n.slots) {
+				return false, false
+			}
+			before = append(before, r)
+		}
 	}
 	if !at.withGPUs {
-		return at.withScalars && !keeps(func(r *reservation) bool { return !r.withGPUs }), false
+		return at.withScalars, false
 	}
 	for _, place := range at.match.places {
-		if slot := &n.slots[place]; slot.outOfUse == "" && !keeps(func(r *reservation) bool { return r.match.has(place) }) {
-			more, loose = true, loose || slot.load < unit || !at.preemptible && slot.isLoose()
+		if slot := &n.slots[place]; !slot.outOfUse && !keptIn(before, place) {
+			more, loose = true, loose || slot.load < unit || !at.preemptible && slot.loose
 		}
 	}
 	return more, loose
@@ -101,7 +106,7 @@ func (s *Scheduler) reserveNode(at placement) {
 	r := s.reserve(at.pending)
 	s.move(r, at)
 	r.prospect = s.foresee(at)
-	if s.improve(r, r.pool.nodes, true); r.node == at.node {
+	if s.relocate(r, true); r.node == at.node {
 		s.assess(r)
 	}
 }
@@ -113,6 +118,21 @@ func (s *Scheduler) reserveToPreempt(at placement) {
 	s.assess(r)
 }
 
+// relocate is improve over all nodes.
+func (s *Scheduler) relocate(r *reservation, mayWait bool) {
+	among := s.anywhere(r.class)
+	if mayWait && len(among) < len(r.pool.nodes) {
+		// Of the full nodes that nobody waits for, the first few are as good as any.
+		among = append(make([]*node, 0, len(among)+2*shortlist), among...)
+		for rest, lacking := r.pool.nodes, shortlist; len(rest) > 0 && lacking > 0; rest = rest[1:] {
+			if n := rest[0]; n.loose == 0 {
+				among, lacking = append(among, n), lacking-int(one(len(n.reservations) == 0 && s.couldStart(r.pending, n)))
+			}
+		}
+	}
+	s.improve(r, among, mayWait)
+}
+
 // improve moves a reservation to the best of some nodes, if that is better than its own.
 // Unless it may wait there, it looks only at those where it could preempt.
 func (s *Scheduler) improve(r *reservation, among []*node, mayWait bool) {
@@ -120,23 +140,46 @@ func (s *Scheduler) improve(r *reservation, among []*node, mayWait bool) {
 		s.spread(r, mayWait)
 		return
 	}
-	type choice struct {
-		node *node
-		rank score
+	if over := s.overLimit(r.pending, r.amounts).role; !mayWait && (r.tier() == preemptibleTier || over != nil && over.lent.IsZero() && over.held == over.staying) {
+		return // It could preempt nowhere.
 	}
+	best, least := r.node, r.rank
+	for _, c := range s.likeliest(r, among, mayWait) {
+		if rank := s.foresee(r.on(c.node)).rank; best == nil || rank.before(least) {
+			best, least = c.node, rank
+		}
+	}
+	if best != r.node {
+		s.move(r, r.on(best))
+		s.assess(r)
+	}
+}
+
+// A choice is a node, ranked for one request.
+type choice struct {
+	node *node
+	rank score
+}
+
+// likeliest lists the few nodes on which a reservation's prospect is worth working out: first those where
+// it could preempt, then those with something that is not kept, and of each those with the most loose GPUs.
+func (s *Scheduler) likeliest(r *reservation, among []*node, mayWait bool) []choice {
 	p, list := r.pending, make([]choice, 0, shortlist+1)
 	for _, n := range among {
-		if n == r.node || !mayWait && !n.lends || !p.mayGo(n) {
+		rank := score{1, 0, -int64(n.loose)}
+		switch {
+		case n == r.node:
 			continue
-		}
-		preempts := s.couldPreempt(p, n)
-		rank := score{one(!preempts), 0, -int64(n.loose)}
-		if !preempts && (!mayWait || len(list) == shortlist && !rank.before(list[shortlist-1].rank) || !s.couldStart(p, n)) {
+		case n.mayYield(p) && s.couldPreempt(p, n):
+			rank[0] = 0
+		case !mayWait || len(list) == shortlist && !rank.before(list[shortlist-1].rank) || !p.mayGo(n):
 			continue
-		}
-		if len(n.reservations) > 0 && !preempts {
-			more, _ := p.on(n).keepsMore()
-			if rank[1] = one(!more); !more && r.node != nil {
+		default:
+			if len(n.reservations) > 0 {
+				more, _ := p.on(n).keepsMore()
+				rank[1] = one(!more)
+			}
+			if rank[1] > 0 && r.node != nil || !s.couldStart(p, n) {
 				continue
 			}
 		}
@@ -147,21 +190,13 @@ func (s *Scheduler) improve(r *reservation, among []*node, mayWait bool) {
 		list = slices.Insert(list, at, choice{n, rank})
 		list = list[:min(len(list), shortlist)]
 	}
-	best, least := r.node, r.rank
-	for _, c := range list {
-		if rank := s.foresee(p.on(c.node)).rank; best == nil || rank.before(least) {
-			best, least = c.node, rank
-		}
-	}
-	if best != r.node {
-		s.move(r, p.on(best))
-		s.assess(r)
-	}
+	return list
 }
 
 // passedBy lists the requests that are first in the roles of one that starts out of turn. That
 // raises the roles' shares, so enough of it would keep those from their turn for ever.
 func (s *Scheduler) passedBy(at placement) (firsts []*pending) {
+	s.order(s.root)
 	for a := at.account.parent; at.reservation == nil && !at.amounts.IsZero() && a.parent != nil; a = a.parent {
 		if first := a.front(); first != at.pending && !first.preemptible && !first.impatient && first.competesWith(at) && !slices.Contains(firsts, first) {
 			firsts = append(firsts, first)
@@ -176,6 +211,6 @@ func (s *Scheduler) notePassed(p *pending) {
 	if p.passed >= patience && !slices.ContainsFunc(p.pool.reservations, func(r *reservation) bool { return r.overdue }) && !s.hopeless(p) {
 		r := s.reserve(p)
 		r.overdue = true
-		s.improve(r, r.pool.nodes, !s.awaitLimit(r))
+		s.relocate(r, !s.awaitLimit(r))
 	}
 }

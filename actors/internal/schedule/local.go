@@ -175,7 +175,6 @@ func (l *Local) Started(attempt messages.AttemptID, at time.Time) []Decision {
 func (l *Local) revise(g *grant, now time.Time, change func()) []Decision {
 	l.s.now = now
 	l.s.revise(g, change)
-	l.s.touch(l.node)
 	return l.plan(now)
 }
 

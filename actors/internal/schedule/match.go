@@ -11,7 +11,6 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/berth/berth/actors/internal/ledger"
-	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -71,7 +70,7 @@ func (n *node) match(w want, request Request) (*match, error) {
 		return nil, err
 	}
 	if w.all {
-		count = max(min(count, w.count, int(n.ceiling(w.role)[roletree.GPUs]/unit)), 1)
+		count = max(min(count, w.count, int(n.ceiling(w.role).GPUs/unit)), 1)
 	}
 	m := &match{eligible: make([]bool, len(n.slots)), count: count}
 	for _, g := range eligible {
@@ -124,7 +123,7 @@ func choose(want *berthv1.GpuRequest, inventory gpu.Inventory) (eligible []gpu.G
 	}
 	if len(eligible) < count {
 		return nil, 0, fmt.Errorf("%w on this node, which has %s; ask for what `berth gpus` lists",
-			ledger.ShortageError{Requested: count, Available: len(eligible)}, summary(inventory))
+			ledger.ShortageError{Requested: count, Available: len(eligible)}, describe(inventory))
 	}
 	return eligible, count, nil
 }
@@ -166,8 +165,8 @@ func Find(inventory gpu.Inventory, name string) []gpu.GPU {
 	return found
 }
 
-// summary reads like "4 x NVIDIA A100 (80GiB), 7 x mig=1g.10gb".
-func summary(inventory gpu.Inventory) string {
+// describe reads like "4 x NVIDIA A100 (80GiB), 7 x mig=1g.10gb".
+func describe(inventory gpu.Inventory) string {
 	var kinds []string
 	counts := map[string]int{}
 	for _, g := range inventory.GPUs {

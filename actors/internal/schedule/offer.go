@@ -59,6 +59,9 @@ func (s *Scheduler) Declined(task messages.TaskID, node string, now time.Time) {
 	if g != nil {
 		s.drop(g)
 	}
+	if n.declined == nil {
+		n.declined = map[messages.TaskID]time.Time{}
+	}
 	n.resting, n.declined[cmp.Or(o.Gang, task)], s.declining = true, now, append(without(s.declining, n), n)
 	if o.Gang == "" && s.queued[task] == nil && s.granted[o.Attempt] == 0 {
 		s.enqueue(o.Request)

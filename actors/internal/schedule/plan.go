@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/berth/berth/actors/internal/roletree"
 )
 
 const (
@@ -29,8 +27,9 @@ type planner struct {
 	passes, walks, actions int
 	decisions              []Decision
 	most, rounds           int
-	// ahead is reused from one placement to the next.
+	// ahead is reused from one placement to the next, and scope from one walk.
 	ahead []*reservation
+	scope scope
 }
 
 // touch notes that there may be more to do on a node.
@@ -103,7 +102,7 @@ func (s *Scheduler) tryArrivals() {
 		if p.gone || p.reservation != nil {
 			continue
 		}
-		if at, act := s.decide(p, p.pool.nodes); act != nil || p.guarantor() != nil {
+		if at, act := s.decide(p, s.anywhere(p.class)); act != nil || p.guarantor() != nil {
 			if s.throttle(p.class); at.node != nil {
 				s.touch(at.node) // Those before it may yet reserve what it would take.
 			}
@@ -149,9 +148,10 @@ func (s *Scheduler) pass() {
 func (s *Scheduler) serveGuarantees() {
 	for _, role := range s.floored {
 		left := role.floor.Beyond(role.held.Plus(role.owed))
-		open := [2]bool{left[roletree.CPUs]+left[roletree.Mem] > 0, left[roletree.GPUs] > 0}
+		open := [2]bool{left.CPUs+left.Mem > 0, left.GPUs > 0}
 		for s.walks++; open != [2]bool{} && !s.full(); {
-			p := role.next(s.walks, func(d *shape) bool { return open[one(d.withGPUs)] && !d.amounts.IsZero() })
+			s.order(s.root)
+			p := role.next(s.walks, nil, func(e entry) bool { return open[one(e.withGPUs)] && (e.withGPUs || e.withScalars) })
 			switch {
 			case p == nil:
 				open = [2]bool{}
@@ -167,7 +167,7 @@ func (s *Scheduler) serveGuarantees() {
 
 func (s *Scheduler) serve(p *pending) {
 	p.owner = p.guarantor()
-	switch at := s.bestStart(p, p.pool.nodes); {
+	switch at := s.bestStart(p, s.anywhere(p.class)); {
 	case at.node != nil:
 		s.start(at)
 	case p.impatient || s.overLimit(p, p.amounts).cause != nothing:
@@ -199,11 +199,10 @@ func (s *Scheduler) walk(touched []*node, preemptible bool) {
 		return
 	}
 	in := s.newScope(touched, preemptible)
-	wanted := func(d *shape) bool { return d.preemptible == preemptible && d.admits(d, s.passes) }
 	s.walks++
-	// While there is plenty, the first request takes it, and the filters are not worth measuring.
-	for scarce := false; len(in.classes) > 0 && !s.full(); {
-		p := s.root.next(s.walks, wanted)
+	for in.spent < len(in.classes) && !s.full() {
+		s.order(s.root)
+		p := s.root.next(s.walks, in, func(e entry) bool { return e.live && s.admits(e, in) })
 		if p == nil {
 			return
 		}
@@ -211,11 +210,11 @@ func (s *Scheduler) walk(touched []*node, preemptible bool) {
 			if act(s, at); len(p.account.limited) > 0 {
 				s.reopen(in, p.account.limited[0])
 			}
-			if scarce {
+			if in.scarce {
 				s.prune(in)
 			}
 		} else {
-			scarce = true
+			in.scarce = true
 			s.prune(in)
 			s.measure(p.class, in)
 		}
@@ -266,7 +265,7 @@ func (s *Scheduler) start(at placement) {
 		}
 	}
 	if !grants[0].amounts.IsZero() {
-		s.update(p.account, func(*account) { s.past[p.account.name].Served = p.Due })
+		s.update(p.account, func(*account) { p.account.past.Served = p.Due })
 	}
 	s.dequeue(p)
 	s.decisions = append(s.decisions, decision)

@@ -12,10 +12,11 @@ type pool struct {
 	// sample is the first such request, and users counts those that are left.
 	sample Request
 	users  int
-	// matches is by node, and nil for one that could never run them. open is the
-	// same less the nodes that are barred for now, and nodes lists those in it.
-	matches, open []*match
-	nodes         []*node
+	// matches is by node, and nil for one that could never run them. open is set
+	// for the rest, unless they are barred for now, and nodes lists those.
+	matches []*match
+	open    []bool
+	nodes   []*node
 	// reservations are in turn.
 	reservations []*reservation
 }
@@ -42,8 +43,13 @@ func (s *Scheduler) poolKey(request Request) poolKey {
 // A class is the requests of a pool that the rules treat alike, but for their cpus, memory and time.
 type class struct {
 	classKey
-	users int
+	// only is the node that its requests name, and limited is set if a limit is above them.
+	only    *node
+	limited bool
 	filter
+	users int
+	// heldBy are the roles that list it as held back.
+	heldBy []*account
 }
 
 type classKey struct {
@@ -60,10 +66,7 @@ func (c *class) isRival() bool { return !c.withGPUs && c.withScalars && !c.neste
 func (s *Scheduler) enterClass(request Request, a *account) *class {
 	in := s.poolKey(request)
 	if s.pools[in] == nil {
-		s.pools[in] = &pool{poolKey: in, sample: request}
-		for _, n := range s.nodes {
-			s.pools[in].consider(n)
-		}
+		s.pools[in] = s.newPool(in, request)
 	}
 	key := classKey{
 		pool: s.pools[in], ruler: a.ruler, withGPUs: request.wantsGPUs(), withScalars: !request.scalars().IsZero(),
@@ -71,7 +74,10 @@ func (s *Scheduler) enterClass(request Request, a *account) *class {
 	}
 	c := s.classes[key]
 	if c == nil {
-		c = &class{classKey: key}
+		c = &class{classKey: key, limited: len(a.limited) > 0}
+		if in.node != "" {
+			c.only = s.byName[in.node]
+		}
 		s.classes[key], s.classList = c, append(s.classList, c)
 	}
 	c.users++
@@ -83,13 +89,25 @@ func (s *Scheduler) leaveClass(c *class) {
 	if c.users--; c.users == 0 {
 		delete(s.classes, c.classKey)
 		s.classList = without(s.classList, c)
-		for _, role := range c.ruler.limited {
-			delete(role.heldBack, c)
+		for _, role := range c.heldBy {
+			role.heldBack = without(role.heldBack, c)
 		}
 	}
 	if c.pool.users--; c.pool.users == 0 {
 		delete(s.pools, c.pool.poolKey)
 	}
+}
+
+func (s *Scheduler) newPool(key poolKey, sample Request) *pool {
+	p := &pool{poolKey: key, sample: sample, matches: make([]*match, len(s.nodes)), open: make([]bool, len(s.nodes))}
+	if only := s.byName[key.node]; only != nil && key.node != "" {
+		p.consider(only)
+		return p
+	}
+	for _, n := range s.nodes {
+		p.consider(n)
+	}
+	return p
 }
 
 func (p *pool) allows(n *node) bool {
@@ -99,17 +117,17 @@ func (p *pool) allows(n *node) bool {
 // consider must follow any change in a node, other than in its grants.
 func (p *pool) consider(n *node) {
 	if n.index == len(p.matches) {
-		p.matches, p.open = append(p.matches, nil), append(p.open, nil)
+		p.matches, p.open = append(p.matches, nil), append(p.open, false)
 	}
-	if p.open[n.index] != nil {
+	if p.open[n.index] {
 		p.nodes = remove(p.nodes, n, nodeOrder)
 	}
-	p.matches[n.index], p.open[n.index] = nil, nil
+	p.matches[n.index], p.open[n.index] = nil, false
 	if p.allows(n) {
 		p.matches[n.index] = n.knownMatch(p.want, p.sample)
 	}
 	if p.matches[n.index] != nil && p.bar(n) == unbarred {
-		p.open[n.index], p.nodes = p.matches[n.index], insert(p.nodes, n, nodeOrder)
+		p.open[n.index], p.nodes = true, insert(p.nodes, n, nodeOrder)
 	}
 }
 
@@ -142,7 +160,7 @@ const (
 func (p *pool) bar(n *node) bar {
 	m, usable := p.matches[n.index], 0
 	for _, place := range m.places {
-		usable += int(one(n.slots[place].outOfUse == ""))
+		usable += int(one(!n.slots[place].outOfUse))
 	}
 	switch {
 	case p.image != "" && !n.images[p.image]:

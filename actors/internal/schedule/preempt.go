@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/berth/berth/actors/internal/roletree"
 )
 
 // remindEvery is how often a preemption is repeated until its task has let go.
@@ -46,7 +44,7 @@ func (s *Scheduler) candidates(at placement) (found []*grant) {
 		}
 	}
 	slices.SortFunc(found, func(a, b *grant) int {
-		return cmp.Or(cmp.Compare(a.amounts[roletree.GPUs], b.amounts[roletree.GPUs]), cmp.Compare(a.Spec.GetNodes(), b.Spec.GetNodes()),
+		return cmp.Or(cmp.Compare(a.amounts.GPUs, b.amounts.GPUs), cmp.Compare(a.Spec.GetNodes(), b.Spec.GetNodes()),
 			b.grantedAt.Compare(a.grantedAt), olderFirst(b, a))
 	})
 	return found
@@ -70,9 +68,22 @@ func (s *Scheduler) liftPreemptible(at placement) {
 	}
 }
 
+// mayClear is false if a node would lack a request's GPUs even with all gone that is stopping or preemptible.
+func (n *node) mayClear(p *pending) bool {
+	if n.clearedIdle > 0 {
+		return int64(n.clearedIdle)*unit >= p.amounts.GPUs
+	}
+	return !p.withGPUs || n.clearedSlack >= p.amounts.GPUs && slices.Contains(n.sharers, p.ruler.gpuFloor)
+}
+
+// mayYield reports whether preemption could leave a node with a request's count of GPUs.
+func (n *node) mayYield(p *pending) bool {
+	return n.lends && int64(n.loose)*unit >= p.amounts.GPUs && n.mayClear(p)
+}
+
 // mayPreempt is a quick test, which passes every node on which a request could preempt.
 func (s *Scheduler) mayPreempt(p *pending, n *node) bool {
-	if !n.lends || p.tier() == preemptibleTier || int64(n.loose)*unit < p.amounts[roletree.GPUs] || !p.mayGo(n) {
+	if !n.mayYield(p) || p.tier() == preemptibleTier || !p.mayGo(n) {
 		return false
 	}
 	over := s.overLimit(p, p.amounts).role
@@ -105,7 +116,6 @@ func (s *Scheduler) preempt(at placement) {
 	for _, g := range victims {
 		s.revise(g, func() { g.Stopping, g.preempted = true, why })
 		s.tell(g)
-		s.touch(at.node)
 	}
 }
 

@@ -83,9 +83,9 @@ func (w *world) held(counts func(*job) bool) (sum amounts) {
 	for _, j := range w.running {
 		if counts(j) {
 			sum = sum.Plus(j.scalars())
-			sum[roletree.GPUs] += j.gpuShare()
+			sum.GPUs += j.gpuShare()
 			if j.gpuShare() == 0 {
-				sum[roletree.GPUs] += int64(len(j.uuids)) * unit
+				sum.GPUs += int64(len(j.uuids)) * unit
 			}
 		}
 	}
@@ -110,7 +110,7 @@ func (w *world) checkAccounts() {
 	for _, role := range w.Roles() { // Made-up ones too.
 		held := w.held(func(j *job) bool { return under(j, role.GetName()) })
 		for _, resource := range roletree.Resources {
-			if name := resource.String(); thousandths(role.GetOffered()[name]+role.GetAllocated()[name]) != held[resource] {
+			if name := resource.String(); thousandths(role.GetOffered()[name]+role.GetAllocated()[name]) != held.Of(resource) {
 				w.Fatalf("%v is listed, and a recount gives %v", role, held)
 			}
 		}
@@ -128,7 +128,7 @@ func (w *world) checkFloors() {
 	for role, rules := range w.s.rules.Roles {
 		firm := w.held(func(j *job) bool { return !under(j, role) && !j.Spec.Preemptible })
 		all := w.held(func(j *job) bool { return !under(j, role) })
-		if firm[roletree.GPUs] > 8*unit-rules.Guarantee["gpus"] || all[roletree.GPUs] > 8*unit-w.s.rules.Reserved[role]["gpus"] {
+		if firm.GPUs > 8*unit-rules.Guarantee["gpus"] || all.GPUs > 8*unit-w.s.rules.Reserved[role]["gpus"] {
 			w.Fatalf("others hold %v, %v of it firmly, despite %s in %v", all, firm, role, w.s.rules)
 		}
 	}
@@ -156,7 +156,7 @@ func checkEmpty(t testing.TB, s *Scheduler) {
 		t.Fatalf("all is idle, but there is %v in %+v", s.Explain(), s)
 	}
 	for _, role := range s.roles {
-		if sums := [...]amounts{role.held, role.staying, role.lent, s.use(role.name).charged, role.reserved, role.owed, role.wanted}; sums != [len(sums)]amounts{} || role.lightHolders != 0 || len(role.heldBack) > 0 {
+		if sums := [...]amounts{role.held, role.staying, role.lent, s.use(role).charged, role.reserved, role.owed, role.wanted}; sums != [len(sums)]amounts{} || role.lightHolders != 0 || role.live != 0 || len(role.heldBack) > 0 {
 			t.Fatalf("all is idle, but there is %+v", role)
 		}
 	}
@@ -201,6 +201,33 @@ func TestEveryRuleHoldsThroughRandomHistories(t *testing.T) {
 		w.play(arrivals(random, 80, anything(random)))
 		checkEmpty(t, w.s)
 	})
+}
+
+func TestTheQuickTestsPassANodeThatWouldDo(t *testing.T) {
+	passed := 0
+	forSeeds(t, func(t *testing.T, random *rand.Rand) {
+		w := newWorld(t, labSize, anyRules(random))
+		w.decided = func([]Decision) {
+			for _, p := range w.s.oldestFirst() {
+				at := p.on(w.node)
+				w.s.suppose(w.node, func() {
+					w.s.liftPreemptible(at)
+					if open, _ := at.openGPUs(nil); open >= at.match.count {
+						if passed++; !w.node.mayClear(p) {
+							t.Fatalf("%v is ruled out by %+v", p.Spec, w.node.summary)
+						}
+					}
+				})
+			}
+			if listed := slices.Contains(w.s.loose, w.node); listed != (w.node.loose > 0) {
+				t.Fatalf("%d GPUs are loose, and the node is listed: %v", w.node.loose, listed)
+			}
+		}
+		w.play(arrivals(random, 50, anything(random)))
+	})
+	if passed == 0 {
+		t.Error("no request ever had its GPUs")
+	}
 }
 
 func TestATaskThatAsksForNothingNeverWaits(t *testing.T) {

@@ -27,7 +27,7 @@ func (s *Scheduler) foresee(at placement) (future prospect) {
 	n := at.node
 	spare := func() amounts {
 		left := n.free().Min(n.unreserved(at.ruler.name)).Min(s.unguaranteed(at, nil)).Minus(at.takes)
-		left[roletree.GPUs] = roletree.Unlimited
+		left.GPUs = roletree.Unlimited
 		return left
 	}
 	s.suppose(n, func() {
@@ -38,7 +38,7 @@ func (s *Scheduler) foresee(at placement) (future prospect) {
 		open, _ := at.openGPUs(nil)
 		more, _ := at.keepsMore()
 		future.imminent = stopped || s.fits(at)
-		future.behind = !future.imminent && (!more || s.obstacle(at, nil).cause == nothing)
+		future.behind = !future.imminent && (!more || open >= at.match.count && s.obstacle(at, nil).cause == nothing)
 		if future.imminent {
 			// What it leaves spare must not cost another preemption.
 			future.start, future.spare, future.rank = s.now, now, score{0, one(!stopped)}
@@ -53,7 +53,7 @@ func (s *Scheduler) foresee(at placement) (future prospect) {
 			future.spare, future.rank[1], future.rank[2] = spare(), 0, future.start.Unix()
 		}
 		if lacksReserved && at.withGPUs {
-			future.spare[roletree.GPUs] = 0 // What it lacks is a count, to which any GPU adds.
+			future.spare.GPUs = 0 // What it lacks is a count, to which any GPU adds.
 		}
 	})
 	return future

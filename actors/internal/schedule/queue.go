@@ -5,66 +5,63 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/berth/berth/actors/internal/roletree"
 )
 
 // A pending is a request that waits, in the queue or with a reservation.
 type pending struct {
-	Request
-	shape
-	account *account
-	// priority is the spec's, which is too far away in memory to order a long queue by.
-	priority    int32
+	*class
+	account     *account
 	reservation *reservation
 	// owner is the nearest role within whose guarantee it is being served.
 	owner *account
-	// passed counts the tasks of its role that started while it was the role's first.
-	passed int
-	// gone is set once it has ceased to wait.
-	gone bool
-}
-
-// A shape is all that decides whether a request fits.
-type shape struct {
-	*class
+	// amounts is the least that it would hold, and stay for how long at most.
 	amounts amounts
 	stay    time.Duration
+	// priority is the spec's, which is too far away in memory to order a long queue by.
+	priority int32
+	// gone is set once it has ceased to wait.
+	gone bool
+	Request
+	// passed counts the tasks of its role that started while it was the role's first.
+	passed int
 }
 
 // A line is an account's part of the queue. A walk of the tree from the left meets the requests in turn.
 type line struct {
-	// children have something queued, and are in fair order.
-	children []*account
-	// Only a user has entries, which are in turn.
-	entries []entry
+	// The walk with this number has passed so many of its entries, or all below it if finished is set.
+	walk     int
+	finished bool
+	walked   [2]int
+	// Only a user has entries, which are in turn: those that cannot be preempted, and then the rest.
+	entries [2][]entry
+	// children have something queued, and are in fair order. Those that have
+	// changed are in unrated instead, with isUnrated set, until order is called.
+	children, unrated []*account
+	isUnrated         bool
 	// size and wanted sum all that is queued below it.
 	size   int
 	wanted amounts
 	standing
-	// The walk with this number has passed so many of its entries, or all below it if finished is set.
-	walk, walked int
-	finished     bool
 }
 
-// An entry repeats its request's shape, so that a walk reads memory in order.
+// An entry repeats its request's class, so that a walk passes over most without reading them.
 type entry struct {
-	shape
+	*class
 	pending *pending
 }
 
-// byTurn orders one user's requests.
+// byTurn orders those of one user's requests that are alike in being preemptible or not.
 func byTurn(a, b *pending) int {
-	if order := cmp.Or(cmp.Compare(one(a.preemptible), one(b.preemptible)), cmp.Compare(b.priority, a.priority)); order != 0 {
-		return order
+	if a.priority != b.priority {
+		return cmp.Compare(b.priority, a.priority)
 	}
 	return byAge(&a.Request, &b.Request)
 }
 
 func (s *Scheduler) newPending(request Request) *pending {
 	p := &pending{Request: request, account: s.join(request), priority: request.Spec.GetPriority()}
-	p.shape = shape{s.enterClass(request, p.account), request.scalars(), request.longestStay()}
-	p.amounts[roletree.GPUs] = p.pool.leastGPUs()
+	p.class, p.amounts, p.stay = s.enterClass(request, p.account), request.scalars(), request.longestStay()
+	p.amounts.GPUs = p.pool.leastGPUs()
 	return p
 }
 
@@ -123,24 +120,32 @@ func (p *pending) within(other *pending) bool {
 
 // lineUp puts a request in its place in the queue, to be tried on every node.
 func (s *Scheduler) lineUp(p *pending) {
-	p.account.entries = slices.Insert(p.account.entries, p.position(), entry{p.shape, p})
-	p.enter(p.shape)
+	entries := &p.account.entries[one(p.preemptible)]
+	*entries = slices.Insert(*entries, p.position(), entry{p.class, p})
+	p.class.count(p, 1)
 	s.arrivals = append(s.arrivals, p)
 	s.count(p.account, 1, p.inAll(p.amounts))
 }
 
 func (s *Scheduler) stepOut(p *pending) {
-	user, at := p.account, p.position()
-	if user.entries = removeAt(user.entries, at); at < user.walked {
-		user.walked--
+	user, part, at := p.account, one(p.preemptible), p.position()
+	if user.entries[part] = removeAt(user.entries[part], at); at < user.walked[part] {
+		user.walked[part]--
 	}
-	p.leave(p.shape)
-	s.count(user, -1, p.inAll(p.amounts).Negated())
+	p.class.count(p, -1)
+	s.count(user, -1, p.inAll(p.amounts).Times(-1))
 }
 
-// position is among its user's entries.
+// position is within its part of its user's entries.
 func (p *pending) position() int {
-	at, _ := slices.BinarySearchFunc(p.account.entries, p, func(e entry, p *pending) int { return byTurn(e.pending, p) })
+	entries, walked := p.account.entries[one(p.preemptible)], p.account.walked[one(p.preemptible)]
+	// Most join at the back, and leave where a walk has found them.
+	if last := len(entries) - 1; walked > 0 && walked-1 <= last && entries[walked-1].pending == p {
+		return walked - 1
+	} else if last < 0 || byTurn(entries[last].pending, p) < 0 {
+		return last + 1
+	}
+	at, _ := slices.BinarySearchFunc(entries, p, func(e entry, p *pending) int { return byTurn(e.pending, p) })
 	return at
 }
 
@@ -149,37 +154,56 @@ func (s *Scheduler) count(user *account, requests int, wanted amounts) {
 	s.update(user, func(a *account) { a.size, a.wanted = a.size+requests, a.wanted.Plus(wanted) })
 }
 
-// update changes an account and those above it, and keeps each in order among its siblings.
+// update changes an account and those above it. They are rated once for any number of changes, by order.
 func (s *Scheduler) update(a *account, change func(*account)) {
 	s.outlook = outlook{}
 	for ; a.parent != nil; a = a.parent {
-		if a.size > 0 {
+		if !a.isUnrated && a.size > 0 {
 			a.parent.children = remove(a.parent.children, a, byFairness)
 		}
-		if change(a); a.size > 0 {
-			s.rate(a)
-			a.parent.children = insert(a.parent.children, a, byFairness)
+		if change(a); !a.isUnrated {
+			a.isUnrated, a.parent.unrated = true, append(a.parent.unrated, a)
 		}
 	}
 }
 
-// next returns the first request below an account that the walk has yet to pass, and that
-// is wanted, or nil. It starts from the top each time, since each grant changes the order.
-func (a *account) next(walk int, wanted func(*shape) bool) *pending {
-	if a.walk != walk {
-		a.walk, a.walked, a.finished = walk, 0, false
-	}
-	for i := a.walked; i < len(a.entries); i++ {
-		if wanted(&a.entries[i].shape) {
-			a.walked = i + 1
-			return a.entries[i].pending
+// order puts what has changed below an account back among its siblings. It must come before any look at the queue.
+func (s *Scheduler) order(a *account) {
+	for _, child := range a.unrated {
+		s.order(child)
+		if child.isUnrated = false; child.size > 0 {
+			s.rate(child)
+			a.children = insert(a.children, child, byFairness)
 		}
+	}
+	clear(a.unrated)
+	a.unrated = a.unrated[:0]
+}
+
+// next returns the first request below an account that the walk has yet to pass, and that is wanted, or nil.
+// It starts from the top each time, since each grant changes the order. A scope, if there is one, only speeds it up.
+func (a *account) next(walk int, in *scope, wanted func(entry) bool) *pending {
+	if a.walk != walk {
+		a.walk, a.walked, a.finished = walk, [2]int{}, false
+	}
+	if a.finished = in != nil && !a.rulerBelow && a.ruler.live == 0; a.finished {
+		return nil
+	}
+	for part, entries := range a.entries {
+		if in != nil && in.preemptible != (part == 1) {
+			continue
+		}
+		if i := slices.IndexFunc(entries[a.walked[part]:], wanted); i >= 0 {
+			a.walked[part] += i + 1
+			return entries[a.walked[part]-1].pending
+		}
+		a.walked[part] = len(entries)
 	}
 	for _, child := range a.children {
 		if child.walk == walk && child.finished {
 			continue
 		}
-		if p := child.next(walk, wanted); p != nil {
+		if p := child.next(walk, in, wanted); p != nil {
 			return p
 		}
 	}
@@ -187,12 +211,20 @@ func (a *account) next(walk int, wanted func(*shape) bool) *pending {
 	return nil
 }
 
+// nth is a user's request in that place.
+func (a *account) nth(place int) *pending {
+	if firm := len(a.entries[0]); place >= firm {
+		return a.entries[1][place-firm].pending
+	}
+	return a.entries[0][place].pending
+}
+
 // front is the first request below an account that has any.
 func (a *account) front() *pending {
 	for len(a.children) > 0 {
 		a = a.children[0]
 	}
-	return a.entries[0].pending
+	return a.nth(0)
 }
 
 func (s *Scheduler) oldestFirst() []*pending {

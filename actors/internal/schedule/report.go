@@ -38,7 +38,7 @@ type Report struct {
 // known, and may have been silent.
 func (s *Scheduler) SetNode(name string, report Report, now time.Time) error {
 	s.now = now
-	if err := report.check(); err != nil {
+	if err := report.check(s.byName[name]); err != nil {
 		return err
 	}
 	n := s.node(name)
@@ -53,8 +53,7 @@ func (s *Scheduler) SetNode(name string, report Report, now time.Time) error {
 		return nil
 	}
 	if len(n.declined) > 0 {
-		clear(n.declined)
-		n.resting = false
+		n.resting, n.declined = false, nil
 		s.touch(n)
 	}
 	guessed := slices.Clone(n.guessed)
@@ -126,14 +125,16 @@ func (r Report) Totals() (total, held map[string]float64) {
 	var sum amounts
 	for _, h := range r.Held {
 		sum = sum.Plus(h.scalars())
-		sum[roletree.GPUs] += int64(len(h.UUIDs)) * cmp.Or(h.gpuShare(), unit)
+		sum.GPUs += int64(len(h.UUIDs)) * cmp.Or(h.gpuShare(), unit)
 	}
 	return byName(r.total(), -1), byName(sum, -1)
 }
 
+func (r Report) whyOutOfUse(uuid string) string { return cmp.Or(r.OutOfUse[uuid], r.Broken) }
+
 func (r Report) total() amounts {
 	total := r.Capacity.amounts()
-	total[roletree.GPUs] = int64(len(r.GPUs)) * unit
+	total.GPUs = int64(len(r.GPUs)) * unit
 	return total
 }
 
@@ -141,14 +142,15 @@ func (r Report) total() amounts {
 func (r Report) reservedByRole() map[string]amounts {
 	reserved := map[string]amounts{}
 	for role, resources := range r.Reserved {
-		for ; role != ""; role = roletree.Parent(role) {
+		for role := range roletree.Lineage(role) {
 			reserved[role] = reserved[role].Plus(fromPolicy(resources, amounts{}))
 		}
 	}
 	return reserved
 }
 
-func (r Report) check() error {
+// check passes over the grants that its node, if that is known, has already.
+func (r Report) check(n *node) error {
 	if !r.total().Min(amounts{}).IsZero() {
 		return fmt.Errorf("a node cannot have %+v", r.Capacity)
 	}
@@ -160,6 +162,9 @@ func (r Report) check() error {
 		}
 	}
 	for _, h := range r.Held {
+		if n != nil && slices.ContainsFunc(n.holders, func(g *grant) bool { return g.Spec == h.Spec }) {
+			continue
+		}
 		if err := h.check(); err != nil {
 			return err
 		}

@@ -42,7 +42,7 @@ type Request struct {
 
 // check guards the accounts against a request that has come from another machine.
 func (r Request) check() error {
-	if scalars := r.scalars(); min(scalars[roletree.CPUs], scalars[roletree.Mem], r.gpuShare()) < 0 {
+	if scalars := r.scalars(); min(scalars.CPUs, scalars.Mem, r.gpuShare()) < 0 {
 		return fmt.Errorf("%s cannot ask for less than nothing", r.Attempt)
 	}
 	return messages.CheckRole(r.role())
@@ -89,7 +89,7 @@ func byAge(a, b *Request) int {
 type Scalars struct{ MilliCPUs, MemoryBytes int64 }
 
 func (s Scalars) amounts() amounts {
-	return amounts{roletree.CPUs: s.MilliCPUs, roletree.Mem: thousandths(float64(s.MemoryBytes) / mebibyte)}
+	return amounts{CPUs: s.MilliCPUs, Mem: thousandths(float64(s.MemoryBytes) / mebibyte)}
 }
 
 type amounts = roletree.Amounts
@@ -99,6 +99,6 @@ const (
 	unit     = roletree.Unit
 )
 
-var unlimited = amounts{roletree.Unlimited, roletree.Unlimited, roletree.Unlimited}
+var unlimited = amounts{GPUs: roletree.Unlimited, CPUs: roletree.Unlimited, Mem: roletree.Unlimited}
 
 func thousandths(value float64) int64 { return int64(math.Round(value * unit)) }

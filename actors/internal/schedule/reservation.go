@@ -5,8 +5,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/berth/berth/actors/internal/roletree"
 )
 
 // A reservation keeps what a request waits for from those behind it: the GPUs that it
@@ -81,7 +79,9 @@ func (r *reservation) window(now time.Time) time.Duration {
 }
 
 // letsBy reports whether a request may backfill.
-func (r *reservation) letsBy(p *pending, now time.Time) bool { return p.stay <= r.window(now) }
+func (r *reservation) letsBy(p *pending, now time.Time) bool {
+	return p.stay < forever && p.stay <= r.window(now)
+}
 
 // lendsTo reports whether a request could be preempted in time.
 func (r *reservation) lendsTo(p *pending) bool { return p.preemptible && !r.preemptible && !r.imminent }
@@ -132,7 +132,7 @@ func (s *Scheduler) unreserve(r *reservation) {
 	s.keepOnly(r, nil)
 	s.unlist(r)
 	s.update(p.account, func(a *account) { a.reserved = a.reserved.Minus(p.inAll(p.amounts)) })
-	p.owe(p.amounts.Negated())
+	p.owe(p.amounts.Times(-1))
 	p.reservation, p.owner, s.due = nil, nil, true
 }
 
@@ -165,16 +165,22 @@ func (p *pending) owe(change amounts) {
 	}
 }
 
+func (r *reservation) keepsWhole() bool {
+	return !r.preemptible && len(r.match.places) == len(r.node.slots)
+}
+
 // move puts a reservation on another node, or on none.
 func (s *Scheduler) move(r *reservation, to placement) {
 	if n := r.node; n != nil {
 		n.reservations = remove(n.reservations, r, byReservation)
+		n.keptWhole = slices.ContainsFunc(n.reservations, (*reservation).keepsWhole)
 		s.reservedNodes -= int(one(len(n.reservations) == 0))
 		s.touch(n)
 	}
 	s.withheld -= r.withheld
 	r.placement, r.prospect, r.withheld = to, prospect{}, 0
 	if n := r.node; n != nil {
+		n.keptWhole = n.keptWhole || r.keepsWhole()
 		s.reservedNodes += int(one(len(n.reservations) == 0))
 		if n.reservations = insert(n.reservations, r, byReservation); len(n.reservations) > 1 {
 			s.touch(n)
@@ -199,10 +205,10 @@ func (s *Scheduler) withhold(r *reservation, before prospect) {
 		earlier := r.node.reservations[:slices.Index(r.node.reservations, r)]
 		for _, place := range r.match.places {
 			at := &r.node.slots[place]
-			r.withheld += unit * one(at.outOfUse == "" && at.firm() == nil && !keptIn(earlier, place))
+			r.withheld += unit * one(!at.outOfUse && at.firm() == nil && !keptIn(earlier, place))
 		}
 	}
-	r.withheld = min(r.withheld, r.whole()[roletree.GPUs])
+	r.withheld = min(r.withheld, r.whole().GPUs)
 	s.withheld += r.withheld
 	if r.due = r.due || before.imminent && !r.imminent; r.withheld < withheld || r.keepsLessThan(before, s.now) {
 		s.ease(r.account)
@@ -219,7 +225,7 @@ func (s *Scheduler) assignOwners() {
 		role.outgrown = [2]bool{}
 	}
 	for _, r := range s.reservations {
-		r.owe(r.amounts.Negated())
+		r.owe(r.amounts.Times(-1))
 	}
 	for _, r := range s.reservations {
 		if owner := r.guarantor(); owner != r.owner {
@@ -246,9 +252,7 @@ func (s *Scheduler) review(touched []*node, of tier) {
 	for _, r := range slices.Clone(s.reservations) {
 		if r.withheldBefore = withheld; r.reservation == r && r.tier() == of && !s.full() {
 			among := touched
-			if r.everywhere >= s.passes {
-				among = r.pool.nodes
-			} else if r.withGPUs {
+			if r.withGPUs {
 				among = roomy
 			}
 			s.tend(r, among, r.node != nil && r.node.reviewedIn == s.passes)
@@ -266,17 +270,17 @@ func (s *Scheduler) tend(r *reservation, among []*node, changed bool) {
 		s.settle(r)
 		return
 	}
-	if len(among) == 0 && !changed && !r.due {
+	everywhere := r.due || r.everywhere >= s.passes
+	if r.due = false; everywhere {
+		among = s.anywhere(r.class)
+	} else if len(among) == 0 && !changed {
 		return
-	}
-	if r.due {
-		r.due, among, changed = false, r.pool.nodes, true
 	}
 	if at := s.bestStart(r.pending, among); at.node != nil {
 		s.start(at)
 		return
 	}
-	if changed = changed || r.everywhere >= s.passes; changed {
+	if changed || everywhere || r.everywhere >= s.passes {
 		if !s.couldStart(r.pending, r.node) {
 			s.move(r, r.nowhere())
 			s.settle(r)
@@ -288,8 +292,12 @@ func (s *Scheduler) tend(r *reservation, among []*node, changed bool) {
 		}
 	}
 	// To look for a better node is costly, so only those with most to gain look at all of them.
-	if !r.imminent {
-		s.improve(r, among, r.owner != nil || r.behind || r.pool.reservations[0] == r)
+	switch mayWait := r.owner != nil || r.behind || r.pool.reservations[0] == r; {
+	case r.imminent:
+	case everywhere:
+		s.relocate(r, mayWait)
+	default:
+		s.improve(r, among, mayWait)
 	}
 }
 
@@ -310,9 +318,9 @@ func (s *Scheduler) settle(r *reservation) {
 		}
 		r.withheldBefore, s.due = s.withheld, true
 	}
-	if at := s.bestStart(p, p.pool.nodes); at.node != nil {
+	if at := s.bestStart(p, s.anywhere(p.class)); at.node != nil {
 		s.start(at)
-	} else if s.improve(r, r.pool.nodes, !s.awaitLimit(r)); r.node != nil {
+	} else if s.relocate(r, !s.awaitLimit(r)); r.node != nil {
 		r.limit = nil
 	}
 }

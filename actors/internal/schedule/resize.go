@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 )
@@ -24,7 +23,7 @@ func (l *Local) Grow(request Request, now time.Time) ([]gpu.GPU, error) {
 	}
 	count := max(int(request.Spec.GetGpus().GetCount())-len(g.UUIDs), 0)
 	more := request.scalars().Beyond(g.amounts)
-	more[roletree.GPUs] = int64(count) * unit
+	more.GPUs = int64(count) * unit
 	switch {
 	case request.gpuShare() != g.gpuShare():
 		return nil, errShareIsFixed
@@ -42,7 +41,6 @@ func (l *Local) Grow(request Request, now time.Time) ([]gpu.GPU, error) {
 	}
 	grown := request.sized(max(request.Spec.GetCpus(), g.Spec.GetCpus()), max(request.Spec.GetMemoryBytes(), g.Spec.GetMemoryBytes()))
 	s.revise(g, func() { g.Request, g.UUIDs = grown, slices.Concat(g.UUIDs, added) })
-	s.touch(l.node)
 	return l.node.gpus(g.UUIDs), nil
 }
 
@@ -51,7 +49,7 @@ func (s *Scheduler) roomToGrow(request Request, n *node, more amounts) ([]string
 	p := s.newPending(request)
 	defer s.forget(p)
 	at := placement{p, n, &match{}, more}
-	if p.stay = forever; more[roletree.GPUs] > 0 {
+	if p.stay = forever; more.GPUs > 0 {
 		if err := s.checkNodes(p); err != nil {
 			return nil, err
 		}
@@ -59,7 +57,7 @@ func (s *Scheduler) roomToGrow(request Request, n *node, more amounts) ([]string
 			return nil, fmt.Errorf("cannot grow: %s", why)
 		}
 		*at.match = *p.on(n).match
-		at.match.count = int(more[roletree.GPUs] / unit)
+		at.match.count = int(more.GPUs / unit)
 	}
 	for _, found := range []obstacle{s.overLimit(p, more), s.obstacle(at, n.reservations)} {
 		if found.cause != nothing {

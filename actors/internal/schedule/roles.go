@@ -20,7 +20,7 @@ func (s *Scheduler) Roles() []*berthv1.Role {
 	}
 	sums, reserved := map[string]sum{}, s.reservedByRole()
 	add := func(name string, more sum) {
-		for ; name != ""; name = roletree.Parent(name) {
+		for name := range roletree.Lineage(name) {
 			is := sums[name]
 			sums[name] = sum{is.offered.Plus(more.offered), is.allocated.Plus(more.allocated), is.running + more.running, is.queued + more.queued}
 		}
@@ -82,8 +82,8 @@ func WithoutGuarantees(rules policy.Policy) policy.Policy {
 func byName(all amounts, omit int64) map[string]float64 {
 	named := map[string]float64{}
 	for _, resource := range roletree.Resources {
-		if all[resource] != omit {
-			named[resource.String()] = float64(all[resource]) / unit
+		if all.Of(resource) != omit {
+			named[resource.String()] = float64(all.Of(resource)) / unit
 		}
 	}
 	return named
@@ -91,10 +91,10 @@ func byName(all amounts, omit int64) map[string]float64 {
 
 // fromPolicy takes what given lacks from absent.
 func fromPolicy(given policy.Resources, absent amounts) amounts {
-	for _, resource := range roletree.Resources {
+	return roletree.Each(func(resource roletree.Resource) int64 {
 		if amount, named := given[resource.String()]; named {
-			absent[resource] = amount
+			return amount
 		}
-	}
-	return absent
+		return absent.Of(resource)
+	})
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/policy"
-	"github.com/berth/berth/actors/internal/roletree"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 )
@@ -28,11 +27,12 @@ type Scheduler struct {
 
 	nodes  []*node
 	byName map[string]*node
+	// loose are the nodes that have a loose GPU.
+	loose []*node
 	// total is what the nodes have that are not silent. usable is the part that the guarantees divide.
 	total, usable amounts
 	// largest is the most that any node has had.
-	largest    amounts
-	guarantees *roletree.Floors
+	largest amounts
 
 	accounts
 	queued  map[messages.TaskID]*pending

@@ -9,7 +9,15 @@ import (
 // something now only on a node that has been touched, unless its class has been throttled.
 type scope struct {
 	preemptible bool
-	// classes may have a request for which there is something to do, and shortest is the least stay of any.
+	// scarce is set once a request has found nothing. Until then, the filters are not worth measuring.
+	scarce bool
+	// prunedAt is how many actions there had been when the nodes were last pruned.
+	prunedAt int
+	// probe stands in for a class's smallest request.
+	probe pending
+	// Of the classes, the first so many are spent, and the rest may have a request for
+	// which there is something to do. shortest is the least stay of any.
+	spent    int
 	classes  []*class
 	shortest time.Duration
 	// open is the part of touched that has an opening, and allOpen that of all the nodes.
@@ -17,22 +25,33 @@ type scope struct {
 }
 
 func (s *Scheduler) newScope(touched []*node, preemptible bool) *scope {
-	in := &scope{preemptible: preemptible, shortest: forever, touched: touched, open: slices.Clone(touched), allOpen: slices.Clone(s.nodes)}
+	in := &s.scope
+	*in = scope{
+		preemptible: preemptible, prunedAt: -1, shortest: forever, touched: touched,
+		classes: in.classes[:0], open: append(in.open[:0], touched...), allOpen: append(in.allOpen[:0], s.loose...),
+	}
 	for _, c := range s.classList {
-		if c.preemptible == preemptible && len(c.stays) > 0 {
-			in.classes, in.shortest = append(in.classes, c), min(in.shortest, c.stays[0])
+		if c.setLive(c.preemptible == preemptible && !s.awaitsFullNode(c)); c.live {
+			in.classes, in.shortest = append(in.classes, c), min(in.shortest, c.least.stay)
 		}
 	}
 	s.prune(in)
 	return in
 }
 
+// awaitsFullNode is true of most classes in a busy fleet, since each task that is preempted waits for its own node.
+func (s *Scheduler) awaitsFullNode(c *class) bool {
+	return c.only != nil && c.only.loose == 0 && !c.limited && s.needsOpening(c)
+}
+
 // prune drops the nodes that have no opening left, and the classes that are spent, as far as one that is not.
 func (s *Scheduler) prune(in *scope) {
-	closed := func(n *node) bool { return !in.hasOpening(n, s.now) }
-	in.open, in.allOpen = slices.DeleteFunc(in.open, closed), slices.DeleteFunc(in.allOpen, closed)
-	for ; len(in.classes) > 0; in.classes = in.classes[1:] {
-		if c := in.classes[0]; len(c.stays) > 0 && len(c.ruler.limited)+len(s.nodesFor(c, in)) > 0 {
+	if in.prunedAt != s.actions {
+		closed := func(n *node) bool { return n.loose == 0 || !in.hasOpening(n, s.now) }
+		in.prunedAt, in.open, in.allOpen = s.actions, slices.DeleteFunc(in.open, closed), slices.DeleteFunc(in.allOpen, closed)
+	}
+	for ; in.spent < len(in.classes); in.spent++ {
+		if c := in.classes[in.spent]; c.size > 0 && (c.limited || len(s.nodesFor(c, in)) > 0) {
 			if s.measure(c, in); c.admitsAny() {
 				break
 			}
@@ -43,7 +62,8 @@ func (s *Scheduler) prune(in *scope) {
 // reopen forgets what was measured of the classes under a limit that has less room, since more of their requests may now reserve that.
 func (s *Scheduler) reopen(in *scope, role *account) {
 	for _, c := range s.classList {
-		if c.pass == s.passes && c.preemptible == in.preemptible && c.ruler.under(role) {
+		if c.limited && c.pass == s.passes && c.preemptible == in.preemptible && c.ruler.under(role) {
+			c.setLive(true)
 			c.pass, in.classes = 0, append(in.classes, c)
 		}
 	}
@@ -51,11 +71,11 @@ func (s *Scheduler) reopen(in *scope, role *account) {
 
 // hasOpening reports whether a node has a GPU that any request of the walk could take, preempt for or reserve.
 func (in *scope) hasOpening(n *node, now time.Time) bool {
-	for place := 0; place < len(n.slots) && n.loose > 0; place++ {
+	for place := range n.slots {
 		keeps := func(r *reservation) bool {
 			return r.tier() != preemptibleTier && r.match.has(place) && r.window(now) < in.shortest
 		}
-		if at := &n.slots[place]; in.preemptible && at.load < unit || !in.preemptible && at.isLoose() && !slices.ContainsFunc(n.reservations, keeps) {
+		if at := &n.slots[place]; in.preemptible && at.load < unit || !in.preemptible && at.loose && !slices.ContainsFunc(n.reservations, keeps) {
 			return true
 		}
 	}
@@ -65,7 +85,7 @@ func (in *scope) hasOpening(n *node, now time.Time) bool {
 // nodesFor returns the nodes on which a class is to be tried.
 func (s *Scheduler) nodesFor(c *class, in *scope) []*node {
 	touched, all := in.open, in.allOpen
-	if !c.withGPUs || c.nested || s.cpusAtStake(c) {
+	if !s.needsOpening(c) {
 		touched, all = in.touched, s.nodes
 	}
 	if c.everywhere >= s.passes {
@@ -77,15 +97,26 @@ func (s *Scheduler) nodesFor(c *class, in *scope) []*node {
 	return touched
 }
 
+// anywhere returns nodes among which are all that a class could start or preempt on.
+func (s *Scheduler) anywhere(c *class) []*node {
+	if s.needsOpening(c) && len(s.loose) < len(c.pool.nodes) {
+		return s.loose
+	}
+	return c.pool.nodes
+}
+
+// needsOpening reports whether a class can do nothing on a node that has no loose GPU.
+func (s *Scheduler) needsOpening(c *class) bool { return c.withGPUs && !c.nested && !s.cpusAtStake(c) }
+
 func (s *Scheduler) throttle(c *class) { c.everywhere, s.throttled = s.passes+1, s.passes+1 }
 
 // ease notes that there may be more room under the limits above an account.
 func (s *Scheduler) ease(a *account) {
 	for _, role := range a.limited {
-		for c := range role.heldBack {
+		for _, c := range role.heldBack {
 			s.throttle(c)
-			s.due = true
+			s.due, c.heldBy = true, without(c.heldBy, role)
 		}
-		clear(role.heldBack)
+		role.heldBack = role.heldBack[:0]
 	}
 }

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -25,7 +26,33 @@ func removeAt[T any](list []T, at int) []T {
 }
 
 func without[T comparable](list []T, value T) []T {
-	return slices.DeleteFunc(list, func(each T) bool { return each == value })
+	if at := slices.Index(list, value); at >= 0 {
+		return slices.Delete(list, at, at+1)
+	}
+	return list
+}
+
+// A multiset has each of its values once, in rising order.
+type multiset []member
+
+type member struct {
+	value int64
+	count int
+}
+
+// add changes how often a value occurs, and returns the least and the greatest, or zeros.
+func (m *multiset) add(value int64, change int) (least, greatest int64) {
+	at, found := slices.BinarySearchFunc(*m, value, func(each member, value int64) int { return cmp.Compare(each.value, value) })
+	if !found {
+		*m = slices.Insert(*m, at, member{value: value})
+	}
+	if (*m)[at].count += change; (*m)[at].count == 0 {
+		*m = removeAt(*m, at)
+	}
+	if len(*m) == 0 {
+		return 0, 0
+	}
+	return (*m)[0].value, (*m)[len(*m)-1].value
 }
 
 // A score orders nodes for one request, lowest first.
