@@ -66,27 +66,18 @@ func (h *nodeHost) PortFree(port int) bool {
 // AwaitGang returns when every member has its image and its GPUs. If the attempt ends
 // first, the member's stop ends the wait.
 func (m *Member) AwaitGang(ctx context.Context, member store.Record) (meeting container.Meeting, _ error) {
-	follower := m.Follow(member.Array)
-	defer follower.Close()
-	for {
-		if gang, gone := follower.Entry(); !gone && mayStart(gang, member) {
-			meeting.Port, meeting.RanBefore = gang.Gang.Port, !gang.Gang.LaunchedAt.IsZero()
-			for _, node := range gang.Gang.Nodes {
-				host, _, _ := net.SplitHostPort(m.Node(node).Address)
-				meeting.Addresses = append(meeting.Addresses, host)
-			}
-			return meeting, nil
-		}
-		select {
-		case <-follower.Changed():
-		case <-ctx.Done():
-			return meeting, ctx.Err()
-		}
+	entry, err := m.Until(ctx, member.Array, func(e *registry.Entry) bool {
+		return e.Has(&registry.Entry{Placement: *member.Placement}) && e.Gang.Port != 0 && e.Gang.Cause == nil && e.Stop == nil && !e.FromBackup
+	})
+	if err != nil {
+		return meeting, err
 	}
-}
-
-func mayStart(gang *registry.Entry, member store.Record) bool {
-	return gang.Has(&registry.Entry{Placement: *member.Placement}) && gang.Gang.Port != 0 && gang.Gang.Cause == nil && gang.Stop == nil && !gang.FromBackup
+	meeting.Port, meeting.RanBefore = entry.Gang.Port, !entry.Gang.LaunchedAt.IsZero()
+	for _, node := range entry.Gang.Nodes {
+		host, _, _ := net.SplitHostPort(m.Node(node).Address)
+		meeting.Addresses = append(meeting.Addresses, host)
+	}
+	return meeting, nil
 }
 
 // Members returns those that a gang has kept, by attempt and then rank.

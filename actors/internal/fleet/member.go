@@ -259,7 +259,7 @@ func (m *Member) diagnosed(ctx context.Context, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		for _, fault := range registry.Diagnose(ctx, m.Etcd, m.EtcdTLS) {
 			if !fault.Mute {
-				return errors.New(fault.Cause + "; " + fault.Remedy)
+				return errors.New(fault.Error())
 			}
 		}
 	}

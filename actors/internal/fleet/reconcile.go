@@ -148,23 +148,13 @@ func (a *agent) described(entry *registry.Entry, own *supervisor.Snapshot) *regi
 
 // permits reports whether the attempt's offer has been accepted.
 func permits(entry *registry.Entry, attempt messages.AttemptID) bool {
-	return entry != nil && entry.Stage == registry.Accepted && entry.Offer != nil && entry.Attempt == attempt.Number
+	return entry.Stage == registry.Accepted && entry.Offer != nil && entry.Attempt == attempt.Number
 }
 
 // AwaitOffer returns when the node has accepted an offer for one of its own tasks.
 func (m *Member) AwaitOffer(ctx context.Context, attempt messages.AttemptID) error {
-	follower := m.Follow(attempt.Task)
-	defer follower.Close()
-	for {
-		if entry, gone := follower.Entry(); !gone && permits(entry, attempt) && entry.Holder == m.Name {
-			return nil
-		}
-		select {
-		case <-follower.Changed():
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	_, err := m.Until(ctx, attempt.Task, func(entry *registry.Entry) bool { return permits(entry, attempt) && entry.Holder == m.Name })
+	return err
 }
 
 // deleteEntry is for a task that the node has deleted. It first tells of its end, if that is news.

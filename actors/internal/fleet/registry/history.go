@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/berth/berth/actors/internal/schedule"
 )
 
@@ -23,9 +21,6 @@ func (r *Registry) History(ctx context.Context) (history schedule.History, err e
 
 // SetHistory replaces the scheduler's history, unless the term has ended.
 func (r *Registry) SetHistory(ctx context.Context, term Term, history schedule.History) error {
-	text, err := json.Marshal(history)
-	if err == nil {
-		_, err = r.transact(ctx, fence(&term), clientv3.OpPut(historyKey, string(text)))
-	}
+	_, err := r.put(ctx, fence(&term), historyKey, history)
 	return err
 }

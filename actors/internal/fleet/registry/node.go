@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -114,9 +113,6 @@ func (r *Registry) MarkDrained(ctx context.Context, node string, drained, retire
 
 // SetPolicy replaces the fleet's roles file.
 func (r *Registry) SetPolicy(ctx context.Context, rules Policy) error {
-	text, err := json.Marshal(rules)
-	if err == nil {
-		_, err = r.transact(ctx, nil, clientv3.OpPut(prefix+policyKey, string(text)))
-	}
+	_, err := r.put(ctx, nil, prefix+policyKey, rules)
 	return err
 }

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 
@@ -127,6 +128,22 @@ func (r *Registry) Follow(id messages.TaskID) *Follower {
 	}
 	r.followers[id][f] = true
 	return f
+}
+
+// Until returns a task's entry once it has one that is done.
+func (r *Registry) Until(ctx context.Context, id messages.TaskID, done func(*Entry) bool) (*Entry, error) {
+	f := r.Follow(id)
+	defer f.Close()
+	for {
+		if entry, gone := f.Entry(); !gone && done(entry) {
+			return entry, nil
+		}
+		select {
+		case <-f.changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }
 
 // Entry returns the last entry that there was, if any, and whether it has been removed since.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"sync"
@@ -61,7 +62,7 @@ func staleName(node string, id messages.TaskID) string { return node + "/" + str
 // A Registry is a connection to etcd, and the copy. Its methods are safe for concurrent use.
 type Registry struct {
 	client   *clientv3.Client
-	inFlight chan struct{}
+	inFlight *semaphore.Weighted
 
 	numbering *semaphore.Weighted
 	block     block
@@ -93,7 +94,7 @@ func Open(endpoints []string, security *tls.Config) (*Registry, error) {
 
 // New takes a client over.
 func New(client *clientv3.Client) *Registry {
-	return &Registry{client: client, inFlight: make(chan struct{}, maxInFlight), numbering: semaphore.NewWeighted(1), subscribers: map[*func(News)]bool{}, state: newState()}
+	return &Registry{client: client, inFlight: semaphore.NewWeighted(maxInFlight), numbering: semaphore.NewWeighted(1), subscribers: map[*func(News)]bool{}, state: newState()}
 }
 
 // Close ends every call in flight.
@@ -146,12 +147,10 @@ func (r *Registry) Reach(ctx context.Context, revision int64) error {
 func (r *Registry) transact(ctx context.Context, conditions []clientv3.Cmp, writes ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
-	select {
-	case r.inFlight <- struct{}{}:
-		defer func() { <-r.inFlight }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := r.inFlight.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer r.inFlight.Release(1)
 	// The tick must not be nested when there are writes: etcd holds only an outer put to its quota.
 	guard, tick := r.guard(), clientv3.OpPut(prefix+clockKey, "")
 	response, err := r.client.Txn(ctx).If(slices.Concat(guard, conditions)...).Then(append(writes, tick)...).Else(clientv3.OpTxn(guard, []clientv3.Op{tick}, nil)).Commit()
@@ -159,6 +158,16 @@ func (r *Registry) transact(ctx context.Context, conditions []clientv3.Cmp, writ
 		return nil, cmp.Or(err, ErrRestored)
 	}
 	return response, r.Reach(ctx, response.Header.Revision)
+}
+
+// put writes a value as JSON, with any more writes, and says whether the conditions held.
+func (r *Registry) put(ctx context.Context, conditions []clientv3.Cmp, key string, value any, more ...clientv3.Op) (held bool, _ error) {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return false, err
+	}
+	response, err := r.transact(ctx, conditions, append(more, clientv3.OpPut(key, string(text)))...)
+	return err == nil && response.Succeeded, err
 }
 
 func absent(key string) clientv3.Cmp { return clientv3.Compare(clientv3.CreateRevision(key), "=", 0) }

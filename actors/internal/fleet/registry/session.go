@@ -107,12 +107,8 @@ func (s *Session) Report(ctx context.Context, report Report) error {
 }
 
 func (s *Session) write(ctx context.Context, condition clientv3.Cmp, report Report, more ...clientv3.Op) error {
-	text, err := json.Marshal(report)
-	if err != nil {
-		return err
-	}
-	response, err := s.registry.transact(ctx, []clientv3.Cmp{condition}, append(more, clientv3.OpPut(key(nodesFolder, s.name), string(text)))...)
-	if err == nil && !response.Succeeded {
+	held, err := s.registry.put(ctx, []clientv3.Cmp{condition}, key(nodesFolder, s.name), report, more...)
+	if err == nil && !held {
 		s.end(errLeaseEnded)
 		return errLeaseEnded
 	}
