@@ -123,12 +123,13 @@ func (s *Scheduler) relocate(r *reservation, mayWait bool) {
 	among := s.anywhere(r.class)
 	if mayWait && len(among) < len(r.pool.nodes) {
 		// Of the full nodes that nobody waits for, the first few are as good as any.
-		among = append(make([]*node, 0, len(among)+2*shortlist), among...)
+		among = append(s.among[:0], among...)
 		for rest, lacking := r.pool.nodes, shortlist; len(rest) > 0 && lacking > 0; rest = rest[1:] {
 			if n := rest[0]; n.loose == 0 {
 				among, lacking = append(among, n), lacking-int(one(len(n.reservations) == 0 && s.couldStart(r.pending, n)))
 			}
 		}
+		s.among = among
 	}
 	s.improve(r, among, mayWait)
 }

@@ -27,9 +27,10 @@ type planner struct {
 	passes, walks, actions int
 	decisions              []Decision
 	most, rounds           int
-	// ahead is reused from one placement to the next, and scope from one walk.
-	ahead []*reservation
-	scope scope
+	// These are only kept so that inTheWay, review, relocate and walk need not allocate.
+	ahead, reviewed []*reservation
+	among           []*node
+	scope           scope
 }
 
 // touch notes that there may be more to do on a node.

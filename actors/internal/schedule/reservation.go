@@ -249,7 +249,8 @@ func (s *Scheduler) review(touched []*node, of tier) {
 	for _, n := range touched {
 		n.reviewedIn = s.passes
 	}
-	for _, r := range slices.Clone(s.reservations) {
+	s.reviewed = append(s.reviewed[:0], s.reservations...)
+	for _, r := range s.reviewed {
 		if r.withheldBefore = withheld; r.reservation == r && r.tier() == of && !s.full() {
 			among := touched
 			if r.withGPUs {
