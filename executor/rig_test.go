@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/executor/enginetest"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // patience bounds every wait, generously enough for a loaded machine.
@@ -268,7 +269,7 @@ func (j *job) wantOutput(stdout, stderr string) {
 func (r *rig) eventually(what string, condition func() bool) {
 	r.t.Helper()
 	for !condition() {
-		if sleep(r.ctx, 20*time.Millisecond) != nil {
+		if !clock.Sleep(r.ctx, 20*time.Millisecond) {
 			r.t.Fatalf("gave up waiting until %s", what)
 		}
 	}
