@@ -3,10 +3,16 @@ package executor
 import (
 	"errors"
 	"net/http"
+	"os/exec"
+	"path/filepath"
 	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/berth/berth/executor/enginetest"
+	"github.com/berth/berth/executor/internal/pidfd"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -72,3 +78,52 @@ func TestAnExitThatTheEngineAnnouncesNeedsNoDescription(t *testing.T) {
 }
 
 var describesByID = regexp.MustCompile(`/containers/[0-9a-f]{64}/json$`)
+
+// kernelKeepsExits is true from Linux 6.15.
+func kernelKeepsExits(t *testing.T) bool {
+	child := exec.Command("true")
+	must(t, child.Start())
+	process, err := pidfd.Open(child.Process.Pid)
+	must(t, errors.Join(err, child.Wait()))
+	defer process.Close()
+	_, known := process.Status()
+	return known
+}
+
+func TestTheKernelGivesAPlainExitBeforeTheEngineDoes(t *testing.T) {
+	docker := sharedEngine(t)
+	for _, signalled := range []bool{false, true} {
+		// This engine tells of no end, and describes nothing while it is silent.
+		var silent atomic.Bool
+		proxy, speaks := newTrap(t, docker, "no call ends so"), make(chan struct{})
+		host := serveUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			follows := strings.HasSuffix(r.URL.Path, "/wait") || strings.HasSuffix(r.URL.Path, "/events") && !r.URL.Query().Has("until")
+			if follows || silent.Load() && describesByID.MatchString(r.URL.Path) {
+				select {
+				case <-speaks:
+				case <-r.Context().Done():
+				}
+			}
+			proxy.engine.ServeHTTP(w, r)
+		}))
+		j := newRig(t, docker, func(c *Config) { c.DockerHost = host }).start(`trap "reach told" TERM; reach ready; await go; echo last; exit 3`, func(l *messages.Launch) {
+			l.Spec.Network, l.Edits.CgroupParent = "", "/"+filepath.Base(filepath.Dir(docker.SocketPath()))
+		})
+		j.running()
+		j.reached("ready")
+		cause, speak := "", sync.OnceFunc(func() { close(speaks) })
+		if signalled {
+			docker.MustDocker(t, "kill", "--signal", "TERM", j.name())
+			j.reached("told")
+			cause = "SIGTERM through the Docker engine"
+		}
+		silent.Store(true)
+		if j.cue("go"); signalled || !kernelKeepsExits(t) {
+			j.waiting()
+			speak()
+		}
+		j.wantExit(3, cause)
+		j.wantOutput("last\n", "")
+		speak()
+	}
+}

@@ -168,3 +168,19 @@ func TestAnImageIsHeldWhileItIsCheckedForAUser(t *testing.T) {
 		t.Error("the hold outlasts the check")
 	}
 }
+
+func TestAShownImageIsPinnedOnlyForTheOneWhoWasShownIt(t *testing.T) {
+	r := newRig(t, sharedEngine(t))
+	owner, other := &messages.Identity{UID: 61103, GID: 61103}, &messages.Identity{UID: 61104, GID: 61104}
+	must(t, r.Images.Retag(r.ctx, owner, enginetest.Image, "shown"))
+	shown, err := r.Images.Describe(r.ctx, owner, "shown")
+	must(t, err)
+	request := PullRequest{Image: "shown", Policy: "never", Shown: shown.GetImage().GetId(), Owner: other}
+	_, err = r.Images.Resolve(r.ctx, request, func(string) {})
+	wantError(t, err, "does not have it")
+	request.Owner = owner
+	image, err := r.Images.Resolve(r.ctx, request, func(string) {})
+	if must(t, errors.Join(err, r.Images.Untag(r.ctx, owner, "shown"))); image.ID != request.Shown || len(image.Env) == 0 {
+		t.Errorf("its owner got %+v", image)
+	}
+}

@@ -97,3 +97,17 @@ func TestWhichFailuresAreTheNodesFault(t *testing.T) {
 		}
 	}
 }
+
+func TestALaunchThatMissesItsImageQueuesAgainOnceToLookForIt(t *testing.T) {
+	const missing = "inspect the image: No such image: sha256:0"
+	d := submit(Policy{}).until(t, PreparingLogs)
+	first := d.ChecksImage()
+	d.answer(missing)
+	if d.until(t, Isolating); first || !d.ChecksImage() || d.Attempt.Restarts != 0 {
+		t.Errorf("the first launch checks: %t; the second is %+v", first, d.Facts)
+	}
+	d.until(t, PreparingLogs).answer(missing)
+	if d.until(t, Ended); d.Final().Reason != missing {
+		t.Errorf("ended as %+v", d.Final())
+	}
+}

@@ -141,7 +141,7 @@ func putEncoded(bucket *bolt.Bucket, key []byte, value any) error {
 }
 
 // asEncoded has the second version of Go's JSON read what the first writes. It takes half the time, for which a restart waits.
-var asEncoded = jsonv2.JoinOptions(jsonv1.FormatDurationAsNano(true), jsontext.AllowDuplicateNames(true))
+var asEncoded = jsonv2.JoinOptions(jsonv1.FormatDurationAsNano(true), jsontext.AllowDuplicateNames(true), jsonv2.MatchCaseInsensitiveNames(true))
 
 func decode(data []byte, value any) error {
 	if err := checkSum(data); err != nil {

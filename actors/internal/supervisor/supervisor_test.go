@@ -172,3 +172,19 @@ func TestAnArraysLaterTasksHaveItsEdit(t *testing.T) {
 		t.Errorf("the array ended as %+v", got)
 	}
 }
+
+func TestARestartGivesQueuedTasksTheirTurns(t *testing.T) {
+	before, _ := busyNode(t, newTask("first"), newTask("second"))
+	stored := func(id messages.TaskID) store.Record { return before.await(id, isQueued).Record }
+
+	// The first is granted as the queue is rebuilt, before it has asked again.
+	r := newRig(t, fakeMachine{}, stored("second"), stored("first"))
+	r.await("first", hasGrant)
+	if second := r.await("second", isQueued).State; !second.Parked {
+		t.Errorf("the second is %+v", second)
+	}
+	r.Stop("first", lifecycle.StopIn(0, ""))
+	if got := r.await("second", hasGrant); got.Ended() {
+		t.Fatalf("it ended as %+v", got.State.Final())
+	}
+}

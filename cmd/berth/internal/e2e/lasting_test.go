@@ -109,6 +109,7 @@ func TestWhatCanBeStarted(t *testing.T) {
 
 	// An admin's mounts are the engine's, and a failed start loses nothing.
 	n.must("create", "--network=none", "--name=late", "-v", "/volume", image, "/volume/program")
+	wantNowhere(t, "FAILED", n.must("trace", "late"))
 	n.run("true", "--after=late").wantRefusal(125, "only created")
 	n.berth("rename", "late", "no good").wantRefusal(1, "not allowed")
 	n.must("cp", "/etc/passwd", "late:/tmp/first")

@@ -58,6 +58,7 @@ func TestUsersNetworks(t *testing.T) {
 	alice.berth("network", "rm", name).wantRefusal(1, server)
 
 	alice.must("rm", "-f", server)
+	alice.run("true", "--rm", "--network", name).wantCode(0) // It ends before the engine has taken it off the network.
 	alice.must("network", "rm", name)
 	wantEqual(t, "her networks", alice.must("network", "ls", "-q"), "")
 	wantNowhere(t, name, o.docker("network", "ls"))
