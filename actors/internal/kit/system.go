@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"slices"
 	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
+	cmap "github.com/orcaman/concurrent-map"
 
 	"github.com/berth/berth/actors/internal/errdefs"
 )
@@ -34,17 +34,14 @@ type System struct {
 	roots     []*actor.PID
 }
 
+// Proto.Actor's registry is 1,024 of these maps, which with 32 shards each take 3 MB when empty.
+func init() { cmap.SHARD_COUNT = 1 }
+
 // NewSystem returns a system with no actors.
 func NewSystem(log *slog.Logger) *System {
 	// Proto.Actor logs whole messages, and a task's spec may hold secrets.
 	silent := actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) })
 	s := &System{actors: actor.NewActorSystem(silent), log: log}
-	// The registry is 1,024 sharded maps, which take 3 MB when empty. One is enough.
-	registry := s.actors.ProcessRegistry.LocalPIDs
-	for _, other := range registry.LocalPIDs[1:] {
-		other.IterCb(registry.LocalPIDs[0].Set)
-	}
-	registry.LocalPIDs = slices.Clone(registry.LocalPIDs[:1])
 	s.ctx, s.end = context.WithCancel(context.Background())
 	return s
 }
