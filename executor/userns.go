@@ -9,7 +9,7 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
-// ShimName is the argv[0] under which the engine runs berth. A program that imports this package then never reaches main.
+// ShimName is the argv[0] under which the engine runs berth. Under that name, a program that imports this package becomes the shim before main.
 const ShimName = userns.ShimName
 
 // CheckRootInside fails if this node can't give the namespace that another has admitted a task for.

@@ -31,7 +31,7 @@ func (a *Admission) Start(ctx context.Context, caller messages.Identity, task st
 	if err := keepIDs(task.Confined, admitted.Confined, spec, a.Node.Executor.Engine.Info.NoRootInside); err != nil {
 		return start, nil, err
 	}
-	if image := task.Facts.Attempt.Image; image.ID != "" && !task.Facts.Unstarted { // One that was only created has its hold.
+	if image := task.Facts.Attempt.Image; image.ID != "" && (!task.Facts.Unstarted || a.Node.Images.MayBePruned(ctx, image.ID)) {
 		a.Node.Images.Hold(image.ID)
 		if had, err := a.Node.Images.PinLocal(ctx, executor.PullRequest{Image: image.ID}); err != nil {
 			return start, nil, errdefs.NotNow.Wrap(err)

@@ -80,7 +80,8 @@ func (a Allocator) Allocate(ctx context.Context, request schedule.Request, later
 // Rejoin is Allocate for an attempt that the scheduler was recovered with. The only answer goes to later.
 func (a Allocator) Rejoin(attempt messages.AttemptID, request func() schedule.Request, later func([]gpu.GPU, error)) {
 	a.ref.Tell(call(func(b *behavior, now time.Time) {
-		if b.waiting[attempt] = later; !b.scheduler.IsQueued(attempt) {
+		b.waiting[attempt] = later
+		if !b.scheduler.IsQueued(attempt) {
 			b.announce(b.scheduler.Allocate(request(), now))
 		}
 	}))

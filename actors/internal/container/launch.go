@@ -120,8 +120,8 @@ func (s *step) awaitEngine(ctx context.Context) error {
 	if s.record.Spec.GetNoImage() {
 		return nil
 	}
-	if s.state.ChecksImage() {
-		if err := s.Images.Restore(ctx, PullRequest(s.record), s.state.Attempt.Image, s.waiting); err != nil {
+	if image := s.state.Attempt.Image; s.state.ChecksImage() || s.Images.MayBePruned(ctx, image.ID) {
+		if err := s.Images.Restore(ctx, PullRequest(s.record), image, s.waiting); err != nil {
 			return err
 		}
 	}

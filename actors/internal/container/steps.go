@@ -13,6 +13,7 @@ import (
 type Images interface {
 	Pull(context.Context, executor.PullRequest, func(progress string)) (messages.Image, error)
 	Hold(id string)
+	MayBePruned(ctx context.Context, id string) bool
 	AwaitEngine(context.Context, func(obstacle string)) error
 	Restore(context.Context, executor.PullRequest, messages.Image, func(progress string)) error
 }

@@ -18,6 +18,8 @@ func (s State) MayPull(inFleet bool) bool {
 	return s.Phase <= Pulling || s.Requeuing() || forGroup || s.Final() == nil && (forArray || s.Attempt.Image.Digest != "")
 }
 
-// ChecksImage reports whether the launch first sees that the engine still has the image. That
-// would keep the GPUs idle, so most don't: one that then misses it queues again, and does.
-func (s State) ChecksImage() bool { return s.Attempt.Previous != nil && s.Attempt.Previous.NodeFault }
+// ChecksImage reports whether the launch must first ask the engine for the image, though its hold stands. That idles
+// the GPUs, so it is left to a task that can't queue again, and to the attempt after one that the node failed.
+func (s State) ChecksImage() bool {
+	return s.Spec.GetNoWait() || s.Attempt.Previous != nil && s.Attempt.Previous.NodeFault
+}

@@ -53,7 +53,8 @@ func (s State) start(e Start) (State, Effects) {
 	}
 	s = s.reopened(e.At)
 	again := s.Attempt.Outcome
-	if again.Started, again.FirstLaunch = true, true; !s.Unstarted {
+	again.Started, again.FirstLaunch = true, true
+	if !s.Unstarted {
 		again.Reason = "keeping its files for the next start"
 	}
 	s.Lasting, s.Unstarted, s.After, s.TimeLimit = true, false, nil, e.TimeLimit

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/messages/berthv1"
 )
@@ -55,7 +56,7 @@ func populateByKind(v reflect.Value) {
 
 // One version of Go's JSON writes them, and another reads them.
 func TestEveryStoredFieldIsReadAsItWasWritten(t *testing.T) {
-	for _, written := range []any{new(Record), new(Hold), new(Hours), new(Gauge), new(Watermark), new(schedule.History), new(schedule.Mark)} {
+	for _, written := range []any{new(Record), new(Hold), new(Hours), new(Gauge), new(Watermark), new(lifecycle.Outcome), new(schedule.History), new(schedule.Mark)} {
 		value := reflect.ValueOf(written).Elem()
 		populate(value)
 		data, err := encode(written)

@@ -105,6 +105,8 @@ func (fakeMachine) Pull(context.Context, executor.PullRequest, func(string)) (me
 	return messages.Image{ID: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}, nil
 }
 
+func (fakeMachine) MayBePruned(context.Context, string) bool { return false }
+
 func (fakeMachine) Restore(context.Context, executor.PullRequest, messages.Image, func(string)) error {
 	return nil
 }

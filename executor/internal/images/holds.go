@@ -63,6 +63,18 @@ func (s *Store) Hold(id string) {
 	}
 }
 
+// MayBePruned reports whether an image has lost its hold. The engine tells that far sooner than whether it has the image.
+func (s *Store) MayBePruned(ctx context.Context, id string) bool {
+	wanted, _, _ := s.holds.state(id)
+	_, name := s.holdOf(id)
+	ctx, cancel := context.WithTimeout(ctx, holdPatience)
+	defer cancel()
+	return wanted && s.engine.Call(ctx, func(api *client.Client) error {
+		_, err := api.ContainerInspect(ctx, name)
+		return err
+	}) != nil
+}
+
 // holdMeanwhile is Hold that HoldOnly does not release before done is called.
 func (s *Store) holdMeanwhile(id string) (done func()) {
 	count := func(change int) {

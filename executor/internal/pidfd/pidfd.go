@@ -29,7 +29,7 @@ func (p Process) Wait() error {
 	return raw.Read(exited)
 }
 
-// Exited is a Wait that does not.
+// Exited reports whether Wait would return at once.
 func (p Process) Exited() (has bool) {
 	if raw, err := p.file.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { has = exited(fd) }) // It fails only after Close.

@@ -25,6 +25,8 @@ const (
 	runcShim = "containerd-shim-runc-v2"
 	// deletedFile is in the bundle once runc has deleted the container.
 	deletedFile = "berth-deleted"
+	// deleteResponse is what runc's shim would answer, as protobuf: an exit_status of 137.
+	deleteResponse = "\x10\x89\x01"
 	// private is a tmpfs in each shim's own mount namespace. So it is out of every
 	// user's reach, and all that is mounted in it goes when the shim does.
 	private = "/run/berth-shim"
@@ -44,7 +46,9 @@ func init() {
 func runShim() error {
 	deleting := os.Args[len(os.Args)-1] == "delete"
 	if _, err := os.Stat(deletedFile); deleting && err == nil {
-		os.Exit(0) // containerd asks after every container, in case its shim had died, and the task's end waits.
+		// containerd asks after every container, in case its shim had died, and the task's end waits for that.
+		fmt.Print(deleteResponse)
+		os.Exit(0)
 	}
 	runtime.LockOSThread() // The thread's namespaces become the next program's.
 	containerd, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", os.Getppid()))

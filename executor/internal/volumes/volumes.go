@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/volume"
 	"github.com/docker/docker/client"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -24,6 +25,7 @@ import (
 	"github.com/berth/berth/executor/internal/rundir"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const maxVolumes = 1000
@@ -140,13 +142,23 @@ func describe(name, path string, entry catalog.Entry) *berthv1.Volume {
 	return described
 }
 
+// removalLag is how long the container of a task with --rm may outlast it.
+const removalLag = 3 * time.Second
+
 // Remove deletes a volume's files, whichever of a container's ids made them.
 func (s Store) Remove(ctx context.Context, owner *messages.Identity, name string) error {
 	if err := catalog.CheckName(name); err != nil {
 		return err
 	}
 	if owner == nil {
-		return s.Engine.Call(ctx, func(api *client.Client) error { return api.VolumeRemove(ctx, name, false) })
+		return s.Engine.Call(ctx, func(api *client.Client) error {
+			for began := time.Now(); ; {
+				err := api.VolumeRemove(ctx, name, false)
+				if !errdefs.IsConflict(err) || time.Since(began) > removalLag || !clock.Sleep(ctx, removalLag/50) {
+					return err
+				}
+			}
+		})
 	}
 	folder, err := folderOf(s.Root, *owner)
 	if err != nil {

@@ -63,6 +63,20 @@ func TestWaitingTasksKeepTheirImages(t *testing.T) {
 	eventually(t, func() error { return none("holds", n.holds()) })
 }
 
+func TestATaskWhoseImageWasPrunedKeepsItsTurn(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, enginetest.Start(t), oneGPU)
+	n.start()
+	n.launch(until("end"), "--gpus=1")
+	published, err := n.engine.Publish("pruned")
+	check(t, err)
+	n.must("run", "-d", "--network=none", "--gpus=1", "--name=pruned", published, "true")
+	n.awaitState("pruned", berthv1.TaskQueued)
+	n.docker("system", "prune", "--all", "--force")
+	n.touch("end")
+	wantEqual(t, "its attempt", n.awaitEnd("pruned", berthv1.TaskFinished, 0).GetAttempt(), 1)
+}
+
 func TestATaskThatMayRestartHasItsImageHeldFromItsStart(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, oneGPU)

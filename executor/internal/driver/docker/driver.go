@@ -74,6 +74,7 @@ func New(attempt *driver.Attempt) (driver.Driver, error) {
 }
 
 func (d *dockerDriver) Inspect(ctx context.Context) (driver.State, error) {
+	d.gone = false
 	err := d.find(ctx)
 	state, status := d.found.state, d.Status()
 	switch {
@@ -103,9 +104,12 @@ func (d *dockerDriver) find(ctx context.Context) error {
 	id := d.Status().Progress.DockerID
 	// A task's ports must be free by the time that it has ended.
 	mayHurry := id != "" && len(d.Spec.GetPorts()) == 0 && !d.Spec.GetPublishAll()
-	if mayHurry && d.announce(d.exitByKernel(ctx)) {
-		return nil
+	if mayHurry {
+		if err := d.askKernel(ctx); err != nil || d.announced != nil {
+			return err
+		}
 	}
+
 	return d.ask(ctx, queryTimeout, func(ctx context.Context) (err error) {
 		ctx, answered := context.WithCancel(ctx)
 		announced := make(chan history, 1)
@@ -131,7 +135,7 @@ func (d *dockerDriver) find(ctx context.Context) error {
 // announce takes a history for the container's state, if that leaves no doubt.
 func (d *dockerDriver) announce(past history) bool {
 	if past.isPlainExit() {
-		d.announced, d.gone, d.found = &past, false, dockerContainer{engine: d.engine, state: driver.State{ID: d.found.state.ID, StartedAt: past.startedAt}, finishedAt: past.diedAt, exitCode: past.exitCode}
+		d.announced, d.found = &past, dockerContainer{engine: d.engine, state: driver.State{ID: d.found.state.ID, StartedAt: past.startedAt}, finishedAt: past.diedAt, exitCode: past.exitCode}
 	}
 	return d.announced != nil
 }
@@ -149,7 +153,8 @@ func (d *dockerDriver) Start(ctx context.Context) error {
 			return api.ContainerStart(ctx, d.found.state.ID, container.StartOptions{})
 		})
 	})
-	if d.first = caught(); err == nil && d.Spec.GetTty() && d.Spec.GetRows() > 0 {
+	d.first = caught()
+	if err == nil && d.Spec.GetTty() && d.Spec.GetRows() > 0 {
 		// Before Docker 23 a terminal starts with no size. This fails if the task has ended.
 		_ = d.ask(ctx, queryTimeout, func(ctx context.Context) error { return d.found.Resize(ctx, d.Spec.GetRows(), d.Spec.GetColumns()) })
 	}
@@ -192,8 +197,8 @@ func (d *dockerDriver) failed(err error) error {
 	if err != nil && d.relay != nil {
 		d.relay.Interrupted()
 	}
-	if err != nil && d.first != nil {
-		_, d.first = d.first.Close(), nil
+	if err != nil {
+		d.closeFirst()
 	}
 	d.lostEngine = d.lostEngine || errors.Is(err, driver.ErrUnreachable)
 	return err

@@ -64,22 +64,32 @@ func isRuncsInit(pid int) bool {
 	return err == nil && status.Name == "runc:[2:INIT]" && len(status.NSpids) == 2 && status.NSpids[1] == 1
 }
 
-// exitByKernel returns the history of a container whose first process has exited, with the kernel's
-// word for its end. The engine closes the output only after it has noted any signal that it sent.
-func (d *dockerDriver) exitByKernel(ctx context.Context) (past history) {
-	first, seen := d.first, time.Now()
-	if first == nil || !first.Exited() {
-		return past
+// askKernel announces the exit of a first process that has ended, if that was a plain one.
+func (d *dockerDriver) askKernel(ctx context.Context) error {
+	if d.first == nil || !d.first.Exited() {
+		return nil
 	}
-	defer first.Close()
-	if d.first = nil; d.ask(ctx, queryTimeout, d.relay.Complete) != nil || !d.relay.IsCurrent() {
-		return past
+	defer d.closeFirst()
+	seen := time.Now()
+	// The engine closes the output only after it has noted any signal that it sent.
+	if err := d.ask(ctx, queryTimeout, d.relay.Complete); err != nil {
+		return err
 	}
-	if status, known := first.Status(); known && status.Exited() {
-		if past, err := d.history(ctx); err == nil {
-			past.diedAt, past.exitCode = seen, status.ExitStatus()
-			return past
-		}
+	status, known := d.first.Status()
+	if !known || !status.Exited() || !d.relay.IsCurrent() {
+		return nil
 	}
-	return past
+	past, err := d.history(ctx)
+	if err == nil {
+		past.diedAt, past.exitCode = seen, status.ExitStatus()
+		d.announce(past)
+	}
+	return err
+}
+
+func (d *dockerDriver) closeFirst() {
+	if d.first != nil {
+		_ = d.first.Close() // Nothing was written to it.
+		d.first = nil
+	}
 }

@@ -63,7 +63,7 @@ func (d *dockerDriver) follow(ctx context.Context) error {
 	streamErr := d.relay.Follow(ctx, stopped)
 	err := d.find(context.WithoutCancel(ctx))
 	if d.found.state.Running {
-		return cmp.Or(streamErr, errors.New("the connection to the Docker engine broke"))
+		return cmp.Or(err, streamErr, errors.New("the connection to the Docker engine broke"))
 	}
 	if d.announced == nil {
 		select {

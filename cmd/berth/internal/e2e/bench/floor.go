@@ -34,7 +34,8 @@ func (b *bench) dialEngine() *client.Client {
 
 // newFloor runs a task on the node and copies its container's description, so
 // that both ask the same of the engine. Only the cgroup's parent, the start token
-// and the labels are left out, since they serve berth alone.
+// and the labels are left out, since they serve berth alone. A user's container keeps berth's
+// runtime shim, without which it has no user namespace.
 func (n node) newFloor(ctx context.Context, spec *berthv1.TaskSpec, launched func()) *floor {
 	api, id := n.bench.dialEngine(), n.launch(ctx, spec)
 	launched()

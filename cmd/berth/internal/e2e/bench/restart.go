@@ -32,7 +32,7 @@ func measureRestart(ctx context.Context, b *bench) []result {
 		p.add(sideBerth, began, []moment{{"Stop the old daemon", stopped}, {"Start the new one, until it answers", answered}, {"Accept a task", began.Add(took)}})
 		rig.Check(n.API.Remove(ctx, id, true))
 		n.expect(ctx, running, queued)
-		rig.Check(rig.Pause(ctx, 4*rest)) // for the daemon's garbage collector, which would slow docker
+		rig.Check(rig.Pause(ctx, time.Second+4*rest)) // for the daemon's garbage collector, which would slow docker
 		return milliseconds(took)
 	}
 	samples := b.interleave(ctx, 10, berth, func() float64 { return timeCommand(n.dockerRun()) })
