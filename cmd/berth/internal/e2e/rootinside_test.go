@@ -85,9 +85,6 @@ func usersAreRootInside(t *testing.T, o *office) {
 	launch.Path, launch.Args = "/bin/sh", append([]string{"sh", "-c", `umask 027; exec "$0" "$@"`}, launch.Args...)
 	id := strings.TrimSpace(alice.start(launch).wait().wantCode(0).stdout)
 	o.awaitStdout(id, "ready")
-	keyUsers, err := os.ReadFile("/proc/key-users") // The kernel allows a user 200 keys.
-	check(t, err)
-	wantNowhere(t, fmt.Sprint(alice.uid, ":"), string(keyUsers))
 	mine := o.stat(alice.home + "/mine")
 	wantEqual(t, "the file", fmt.Sprintf("%d:%d %o", mine.Uid, mine.Gid, mine.Mode&0o777), "61101:61101 640")
 	alice.berth("exec", id, "sh", "-c", "id; umask; grep -E '^(CapEff|NoNewPrivs)' /proc/self/status >/dev/stdout").wantStdout(
@@ -110,6 +107,18 @@ func usersAreRootInside(t *testing.T, o *office) {
 	o.wantOwner(alice.home+"/workers", alice.uid)
 	o.wantOwner(alice.home+"/roots", alice.firstID())
 	alice.run("true", "-u", "ghost").wantFailure("no user", "ghost")
+}
+
+// The kernel allows a user 200 keys, and would start no more containers than that.
+func usersTasksTakeNoKeys(t *testing.T, o *office) {
+	newcomer := o.person(61177, berthGID)
+	id := newcomer.submit("echo ready; " + forever)
+	o.awaitStdout(id, "ready")
+	newcomer.must("exec", id, "true")
+	keyUsers, err := os.ReadFile("/proc/key-users")
+	check(t, err)
+	wantNowhere(t, fmt.Sprint(newcomer.uid, ":"), string(keyUsers))
+	newcomer.must("kill", id)
 }
 
 func usersRootGainsNothing(t *testing.T, o *office) {

@@ -18,6 +18,7 @@ func TestUsers(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *office){
 		"the socket admits only its groups":               usersAreAdmittedByGroup,
 		"a task runs as its owner and no more":            usersTasksRunAsThem,
+		"a task takes none of its owner's keys":           usersTasksTakeNoKeys,
 		"a task is root inside, and its owner outside":    usersAreRootInside,
 		"root inside is nobody else on the node":          usersRootGainsNothing,
 		"a subordinate id counts as its owner":            usersOwnTheirSubordinateIDs,
