@@ -43,7 +43,7 @@ type (
 		Rename(ctx context.Context, caller messages.Identity, reference, name string) error
 		Commit(context.Context, messages.Identity, *berthv1.CommitTaskRequest) (string, error)
 		CopyIn(ctx context.Context, caller messages.Identity, reference, folder string, archive io.Reader) error
-		Logs(ctx context.Context, caller messages.Identity, request *berthv1.ReadLogsRequest, emit func(messages.LogChunk) error) error
+		Logs(ctx context.Context, caller messages.Identity, request *berthv1.ReadLogsRequest, emit func(*berthv1.ReadLogsResponse) error) error
 		Input(ctx context.Context, caller messages.Identity, reference string, next func() (*berthv1.Input, error)) error
 		Exec(ctx context.Context, caller messages.Identity, first *berthv1.ExecRequest, next func() (*berthv1.Input, error), emit func(stream string, data []byte) error) (int, error)
 		CopyOut(ctx context.Context, caller messages.Identity, reference, path string, archive io.Writer) error

@@ -104,8 +104,8 @@ func TestAPanicCostsNoTaskAnything(t *testing.T) {
 			t.Errorf("%s: ended as %v", step, task)
 		}
 		var output strings.Builder
-		must(t, r.Logs(t.Context(), root, &berthv1.ReadLogsRequest{Task: id}, func(chunk messages.LogChunk) error {
-			output.Write(chunk.Data)
+		must(t, r.Logs(t.Context(), root, &berthv1.ReadLogsRequest{Task: id}, func(chunk *berthv1.ReadLogsResponse) error {
+			output.Write(chunk.GetData())
 			return nil
 		}))
 		if output.String() != "once\n" {

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/actors/internal/gc"
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/orphans"
+	"github.com/berth/berth/messages/clock"
 )
 
 // rebuildPause keeps a panic that recurs from spinning.
@@ -24,7 +25,7 @@ func (n *Node) supervise(ctx context.Context, reaper *orphans.Reaper) {
 		n.node.Actors().System.Stop()
 		n.node.Store.Flush()
 		for {
-			if kit.Sleep(ctx, rebuildPause); ctx.Err() != nil {
+			if clock.Sleep(ctx, rebuildPause); ctx.Err() != nil {
 				return
 			}
 			var err error

@@ -151,7 +151,7 @@ func BenchmarkEcho(b *testing.B) {
 		_ = j.Input(j.ctx, j.id, func() (*berthv1.Input, error) { return <-keys, j.ctx.Err() })
 	}()
 	go func() {
-		_ = j.ReadLogs(j.ctx, j.id.Task, 0, nil, func(messages.LogChunk) error { echoes <- struct{}{}; return nil })
+		_ = j.ReadLogs(j.ctx, j.id.Task, 0, nil, func(*berthv1.ReadLogsResponse) error { echoes <- struct{}{}; return nil })
 	}()
 	for b.Loop() {
 		keys <- typed("\r")

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/berth/berth/executor/internal/logs"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
@@ -19,11 +21,11 @@ var streamNames = map[logs.Stream]string{
 // ReadLogs emits the output of all a task's attempts, from offset on. It follows
 // the log, which need not exist yet, until until is closed, and then emits the
 // rest. However slow emit is, the task never waits for it.
-func (r *Runtime) ReadLogs(ctx context.Context, task messages.TaskID, offset uint64, until <-chan struct{}, emit func(messages.LogChunk) error) error {
+func (r *Runtime) ReadLogs(ctx context.Context, task messages.TaskID, offset uint64, until <-chan struct{}, emit func(*berthv1.ReadLogsResponse) error) error {
 	return logs.Follow(ctx, r.root.Task(task).Logs(), offset, until, func(frame logs.Frame, missed uint64) error {
-		return emit(messages.LogChunk{
-			Stream: streamNames[frame.Stream], Data: frame.Data, Time: frame.Time,
-			NextOffset: frame.End(), Missed: missed,
+		return emit(&berthv1.ReadLogsResponse{
+			Stream: streamNames[frame.Stream], Data: frame.Data, Time: timestamppb.New(frame.Time),
+			NextOffset: frame.End(), MissedBytes: missed,
 		})
 	})
 }

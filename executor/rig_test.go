@@ -234,8 +234,8 @@ func (j *job) output() map[string]string {
 	now := make(chan struct{})
 	close(now)
 	streams := map[string][]byte{}
-	must(j.t, j.ReadLogs(j.ctx, j.id.Task, 0, now, func(chunk messages.LogChunk) error {
-		streams[chunk.Stream] = append(streams[chunk.Stream], chunk.Data...)
+	must(j.t, j.ReadLogs(j.ctx, j.id.Task, 0, now, func(chunk *berthv1.ReadLogsResponse) error {
+		streams[chunk.GetStream()] = append(streams[chunk.GetStream()], chunk.GetData()...)
 		return nil
 	}))
 	texts := map[string]string{}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -72,9 +74,7 @@ func repeat(ctx context.Context, call func() error, again func(error) bool) erro
 		if err == nil || errors.As(err, new(callbackError)) || ctx.Err() != nil || !again(err) {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause) {
 			return errors.Join(err, ctx.Err())
 		}
 	}

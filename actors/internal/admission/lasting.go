@@ -87,7 +87,7 @@ func (a *Admission) Rename(ctx context.Context, task store.Record, name string) 
 	case name == task.Spec.GetName():
 		return nil
 	}
-	if err := checkName(name); err != nil {
+	if err := messages.CheckName(name); err != nil {
 		return errdefs.Invalid.Wrap(err)
 	}
 	return a.Queue.checkName(ctx, name, task.UID)

@@ -166,7 +166,7 @@ func ownGroups(caller messages.Identity, spec *berthv1.TaskSpec) error {
 
 // ownNetwork allows the host's, which the caller can use from a shell. Any name is looked up among their own.
 func ownNetwork(_ messages.Identity, spec *berthv1.TaskSpec) error {
-	if !namePattern.MatchString(spec.GetNetwork()) {
+	if messages.CheckName(spec.GetNetwork()) != nil {
 		return fmt.Errorf("--network %.80q is for admins only; use a network of yours, host or none, or --parent to join a task of yours", spec.GetNetwork())
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/actors/internal/container"
 	"github.com/berth/berth/actors/internal/node"
 	"github.com/berth/berth/executor"
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -29,28 +30,14 @@ const (
 	minMemoryBytes, maxMemoryBytes = 6 << 20, node.MaxMemoryBytes
 )
 
-var (
-	namePattern    = bounded{regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`), 128}
-	imageIDPattern = regexp.MustCompile(`^(sha256:)?[0-9a-f]{64}$`)
-)
-
-// A bounded pattern has its length checked apart. A counted repeat is compiled
-// once for each count, which every command and executor would pay for at its start.
-type bounded struct {
-	pattern  *regexp.Regexp
-	maxBytes int
-}
-
-func (b bounded) MatchString(text string) bool {
-	return len(text) <= b.maxBytes && b.pattern.MatchString(text)
-}
+var imageIDPattern = regexp.MustCompile(`^(sha256:)?[0-9a-f]{64}$`)
 
 // checkSpec refuses what no node could run.
 func checkSpec(spec *berthv1.TaskSpec) error {
 	if size := proto.Size(spec); size > maxSpecBytes {
 		return fmt.Errorf("the task's description has %d bytes, and the limit is %d; pass large data in a mounted file", size, maxSpecBytes)
 	}
-	if err := checkName(spec.GetName()); spec.GetName() != "" && err != nil {
+	if err := messages.CheckName(spec.GetName()); spec.GetName() != "" && err != nil {
 		return err
 	}
 	return cmp.Or(checkImage(spec), checkOutput(spec), checkNesting(spec), checkGPUs(spec.GetGpus()), container.CheckVisibleDevices(spec), checkLimits(spec), checkProcess(spec),
@@ -158,10 +145,3 @@ func checkRestart(spec *berthv1.TaskSpec) error {
 }
 
 func hasNUL(text string) bool { return strings.ContainsRune(text, 0) }
-
-func checkName(name string) error {
-	if namePattern.MatchString(name) {
-		return nil
-	}
-	return fmt.Errorf("the name %.140q is not allowed: use up to 128 letters, digits, '_', '.' and '-', beginning with a letter or digit", name)
-}

@@ -21,6 +21,7 @@ import (
 
 const (
 	maxMounts, maxDevices, maxLabels, maxGroups = 256, 256, 256, 256
+	maxHostnameBytes                            = 64
 	maxPorts                                    = 1024
 	maxStopTimeout                              = 24 * time.Hour
 	minHealthPeriod, maxHealthPeriod            = 100 * time.Millisecond, 24 * time.Hour
@@ -33,7 +34,6 @@ var (
 	// accountPattern is a user or a group, by name or number.
 	accountPattern    = bounded{regexp.MustCompile(`^[^:\s\x00]+$`), 256}
 	capabilityPattern = bounded{regexp.MustCompile(`^[A-Za-z_]{3,}$`), 40}
-	hostnamePattern   = bounded{regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`), 64}
 	cpusetPattern     = bounded{regexp.MustCompile(`^\d\d?\d?\d?([-,]\d\d?\d?\d?)*$`), 1024}
 	tmpfsPattern      = bounded{regexp.MustCompile(`^[a-zA-Z0-9_=,:%.-]*$`), 256}
 	// gpuNodePattern matches the NVIDIA driver's nodes, under any folder and by number.
@@ -42,10 +42,21 @@ var (
 	ulimitNames = strings.Fields("core cpu data fsize locks memlock msgqueue nice nofile nproc rss rtprio rttime sigpending stack")
 )
 
+// A bounded pattern has its length checked apart. A counted repeat is compiled
+// once for each count, which every command and executor would pay for at its start.
+type bounded struct {
+	pattern  *regexp.Regexp
+	maxBytes int
+}
+
+func (b bounded) MatchString(text string) bool {
+	return len(text) <= b.maxBytes && b.pattern.MatchString(text)
+}
+
 // checkContainer covers the options that berth only hands to the engine.
 func checkContainer(spec *berthv1.TaskSpec) error {
 	switch ipc, pull, shm, hostname := spec.GetIpc(), spec.GetPull(), spec.GetShmBytes(), spec.GetHostname(); {
-	case hostname != "" && !hostnamePattern.MatchString(hostname):
+	case hostname != "" && !messages.IsName(hostname, maxHostnameBytes):
 		return fmt.Errorf("%.80q is not a hostname; use up to 64 letters, digits, '_', '.' and '-'", hostname)
 	case hostname != "" && spec.GetParent() != "":
 		return errors.New("a nested task has its parent's hostname; drop its own")
@@ -101,7 +112,7 @@ func checkMountSource(mount *berthv1.Mount) error {
 	switch kind, source, options := mount.GetType(), mount.GetSource(), mount.GetOptions(); {
 	case !slices.Contains([]string{"", "bind", "volume", "tmpfs"}, kind):
 		return fmt.Errorf("%.40q is not a type of mount; use bind, volume or tmpfs", kind)
-	case hasNUL(source) || source != "" && !path.IsAbs(source) && !namePattern.MatchString(source):
+	case hasNUL(source) || source != "" && !path.IsAbs(source) && messages.CheckName(source) != nil:
 		return fmt.Errorf("cannot mount %.300q; give an absolute path or a volume's name", source)
 	case kind == "bind" && !path.IsAbs(source):
 		return fmt.Errorf("cannot bind %.300q; give an absolute path as the source", source)

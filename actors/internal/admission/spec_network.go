@@ -7,12 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
-const maxHostNames = 256
-
-var dnsNamePattern = bounded{hostnamePattern.pattern, 253}
+const maxHostNames, maxDNSNameBytes = 256, 253
 
 // checkNames covers what a task is called, and how it looks others up.
 func checkNames(spec *berthv1.TaskSpec) error {
@@ -24,11 +23,11 @@ func checkNames(spec *berthv1.TaskSpec) error {
 	case len(aliases) > 0 && (berthv1.IsCommonNetwork(network) || strings.HasPrefix(network, "container:")):
 		return errors.New("--network-alias needs a --network from `berth network create`")
 	}
-	if at := slices.IndexFunc(aliases, func(alias string) bool { return !dnsNamePattern.MatchString(alias) }); at >= 0 {
+	if at := slices.IndexFunc(aliases, func(alias string) bool { return !messages.IsName(alias, maxDNSNameBytes) }); at >= 0 {
 		return fmt.Errorf("--network-alias %.300q is not a host's name; use letters, digits, '_', '.' and '-'", aliases[at])
 	}
 	for _, entry := range spec.GetExtraHosts() {
-		if name, address, _ := strings.Cut(entry, ":"); !dnsNamePattern.MatchString(name) || address != "host-gateway" && !isAddress(address) {
+		if name, address, _ := strings.Cut(entry, ":"); !messages.IsName(name, maxDNSNameBytes) || address != "host-gateway" && !isAddress(address) {
 			return fmt.Errorf("--add-host %.300q is not a name and its address; write it as db:10.0.0.5 or node:host-gateway", entry)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // saveDelay is how long a change of the history waits for others to be saved with it.
@@ -229,7 +230,7 @@ func (b *behavior) Receive(self kit.Self, message any) {
 	}
 	if b.changed && !b.saving {
 		b.saving, b.hurry = true, self.Go(func(ctx context.Context) any {
-			kit.Sleep(ctx, saveDelay)
+			clock.Sleep(ctx, saveDelay)
 			return saveDue{}
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
+	"github.com/berth/berth/messages/clock"
 )
 
 // setAlarm has the time limit looked at when it, or its warning, is due.
@@ -17,7 +18,7 @@ func (c *container) setAlarm(self kit.Self, due time.Time) {
 	}
 	c.cancelAlarm = self.Go(func(ctx context.Context) any {
 		for time.Now().Before(due) && ctx.Err() == nil {
-			kit.Sleep(ctx, time.Until(due))
+			clock.Sleep(ctx, time.Until(due))
 		}
 		if ctx.Err() != nil {
 			return nil
@@ -34,7 +35,7 @@ func (c *container) sendWarning(self kit.Self) {
 	self.Go(func(ctx context.Context) any {
 		ctx, cancel := context.WithDeadline(ctx, record.Facts.Deadline())
 		defer cancel()
-		for awaitWrite(ctx, recorded); ctx.Err() == nil; kit.Sleep(ctx, time.Second) {
+		for awaitWrite(ctx, recorded); ctx.Err() == nil; clock.Sleep(ctx, time.Second) {
 			err := env.Executor.Signal(ctx, attempt, int(record.Spec.GetWarnSignal().GetSignal()))
 			if err == nil {
 				return lifecycle.WarningSent{Attempt: attempt.Number}

@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -60,7 +60,7 @@ func (s *step) runArray(ctx context.Context) error {
 
 // submitMember waits out a full disk or queue, rather than fail every task that is left.
 func (s *step) submitMember(ctx context.Context, member store.Record) (submitted bool) {
-	for ; ctx.Err() == nil; kit.Sleep(ctx, longestRetryPause) {
+	for ; ctx.Err() == nil; clock.Sleep(ctx, longestRetryPause) {
 		err := s.submitOnce(ctx, member)
 		if err == nil {
 			return true
@@ -99,7 +99,7 @@ func WouldResubmit(array, member store.Record) bool {
 
 // awaitTally keeps the record of an array's task until the array has stored how it ended.
 func (s *step) awaitTally(ctx context.Context) error {
-	for ; s.record.Array != "" && ctx.Err() == nil; kit.Sleep(ctx, firstRetryPause) {
+	for ; s.record.Array != "" && ctx.Err() == nil; clock.Sleep(ctx, firstRetryPause) {
 		array, err := s.Store.Get(s.record.Array)
 		if errors.Is(err, store.ErrNotFound) {
 			return nil

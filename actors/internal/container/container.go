@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // Env is what all container actors work with.
@@ -206,7 +207,7 @@ func (c *container) save(self kit.Self) {
 		err := <-pending
 		if err != nil {
 			log.Warn("could not write the task's record; will try again", "error", err)
-			kit.Sleep(ctx, longestRetryPause)
+			clock.Sleep(ctx, longestRetryPause)
 		}
 		return saved{err, waiters}
 	})

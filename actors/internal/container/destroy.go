@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 func (s *step) fence(ctx context.Context) error {
@@ -36,7 +36,7 @@ func (s *step) stop(ctx context.Context) error {
 		terminating.Go(func() {
 			for err := s.Executor.Terminate(ctx, s.attempt); err != nil && ctx.Err() == nil; err = s.Executor.Terminate(ctx, s.attempt) {
 				s.Log.Warn("could not send the stop signal; will try again", "task", s.attempt.Task, "error", err)
-				kit.Sleep(ctx, time.Second)
+				clock.Sleep(ctx, time.Second)
 			}
 		})
 	})

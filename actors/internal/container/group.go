@@ -9,11 +9,11 @@ import (
 	"github.com/distribution/reference"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // GroupMember returns the record of the index'th task of a group.
@@ -81,7 +81,7 @@ func (s *step) submitGroup(ctx context.Context) error {
 		err := s.submitOnce(ctx, member)
 		// The supervisor may not have heard yet that the parent runs, and a full disk is waited out.
 		for (errors.Is(err, ErrParentEnding) || errors.Is(err, store.ErrDiskFull)) && ctx.Err() == nil {
-			kit.Sleep(ctx, firstRetryPause)
+			clock.Sleep(ctx, firstRetryPause)
 			err = s.submitOnce(ctx, member)
 		}
 		if err != nil {

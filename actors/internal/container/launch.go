@@ -15,18 +15,19 @@ import (
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 func (s *step) backOff(ctx context.Context) error {
 	switch attempt := s.state.Attempt; {
 	case !attempt.Previous.NodeFault:
-		kit.Sleep(ctx, min(time.Until(attempt.Due), attempt.Previous.Pause)) // The clock may have been set back.
+		clock.Sleep(ctx, min(time.Until(attempt.Due), attempt.Previous.Pause)) // The clock may have been set back.
 	case s.ownFault(s.Readiness.Fault()) == "":
-		kit.Sleep(ctx, attempt.Previous.Pause) // Nothing will say when this fault is mended.
+		clock.Sleep(ctx, attempt.Previous.Pause) // Nothing will say when this fault is mended.
 	case !s.state.InQueue():
 		// The allocator holds back only launches, and this task has yet to pull or fetch.
 		for s.ownFault(s.Readiness.Fault()) != "" && ctx.Err() == nil {
-			kit.Sleep(ctx, time.Second)
+			clock.Sleep(ctx, time.Second)
 		}
 	}
 	return nil

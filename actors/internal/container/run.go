@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/executor"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 // A destroy's step that fails is tried again for ever, after a pause that
@@ -67,7 +68,7 @@ func (c *container) beginStep(self kit.Self) {
 
 func (s *step) run(ctx context.Context) any {
 	if failures := s.state.Failures; failures > 0 {
-		kit.Sleep(ctx, min(firstRetryPause<<min(failures-1, 10), longestRetryPause))
+		clock.Sleep(ctx, min(firstRetryPause<<min(failures-1, 10), longestRetryPause))
 	}
 	err := s.try(ctx)
 	if errors.Is(err, allocator.ErrQueued) {
@@ -77,7 +78,7 @@ func (s *step) run(ctx context.Context) any {
 		s.inspectNode(ctx)
 	}
 	for s.state.MayBlameShutdown(s.answer) && ctx.Err() == nil && s.ShuttingDown(ctx) {
-		kit.Sleep(ctx, longestRetryPause)
+		clock.Sleep(ctx, longestRetryPause)
 	}
 	s.answer.Serial, s.answer.At = s.state.Serial, time.Now()
 	return stepped{s.answer, err, s.handed}

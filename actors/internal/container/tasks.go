@@ -5,11 +5,11 @@ import (
 	"errors"
 
 	"github.com/berth/berth/actors/internal/errdefs"
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/gpu"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 // Tasks are the node's other tasks. A task that is gone gives store.ErrNotFound.
@@ -49,7 +49,7 @@ func (s *step) ancestor(ctx context.Context, id messages.AttemptID) (lifecycle.A
 func (s *step) inheritedGPUs(ctx context.Context) ([]gpu.GPU, error) {
 	root, err := s.ancestor(ctx, s.record.Ancestors[0])
 	for ; err == nil && root.Resize != nil; root, err = s.ancestor(ctx, s.record.Ancestors[0]) {
-		kit.Sleep(ctx, firstRetryPause) // Its GPUs are about to change.
+		clock.Sleep(ctx, firstRetryPause) // Its GPUs are about to change.
 	}
 	if err != nil {
 		return nil, err

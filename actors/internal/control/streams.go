@@ -15,7 +15,7 @@ import (
 )
 
 // Logs emits a task's output. With follow it goes on until the task has ended.
-func (c *Control) Logs(ctx context.Context, caller messages.Identity, request *berthv1.ReadLogsRequest, emit func(messages.LogChunk) error) error {
+func (c *Control) Logs(ctx context.Context, caller messages.Identity, request *berthv1.ReadLogsRequest, emit func(*berthv1.ReadLogsResponse) error) error {
 	found, err := c.Tasks.FindOwn(ctx, caller, request.GetTask(), "read the logs of")
 	if err == nil && request.GetFollow() {
 		found, err = found.AwaitNode(ctx)
@@ -51,7 +51,7 @@ func (c *Control) Logs(ctx context.Context, caller messages.Identity, request *b
 	} else {
 		close(complete)
 	}
-	err = c.Node.Executor.ReadLogs(ctx, task.Record.ID, offset, complete, func(chunk messages.LogChunk) error {
+	err = c.Node.Executor.ReadLogs(ctx, task.Record.ID, offset, complete, func(chunk *berthv1.ReadLogsResponse) error {
 		chunk.NextOffset += base
 		return emit(chunk)
 	})

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/berth/berth/actors/internal/fleet/registry"
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 // An agent keeps the node's tasks and their entries in step, for one session. It
@@ -124,7 +124,7 @@ func (a *agent) reconcileUntilDone(id messages.TaskID, w *worker) {
 				logged = true
 				a.Log.Warn("could not bring a task and the fleet into step; will try again", "task", id, "error", err)
 			}
-			kit.Sleep(a.ctx, retryPause)
+			clock.Sleep(a.ctx, retryPause)
 			a.visit(nil, id)
 		}
 	}

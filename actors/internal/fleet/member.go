@@ -25,6 +25,7 @@ import (
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -139,7 +140,7 @@ func (m *Member) run(ctx context.Context, first chan<- error) {
 	defer close(m.served)
 	var once sync.Once
 	tell := func(err error) { once.Do(func() { first <- err }) }
-	for logged := ""; ctx.Err() == nil; kit.Sleep(ctx, retryPause) {
+	for logged := ""; ctx.Err() == nil; clock.Sleep(ctx, retryPause) {
 		err := m.serve(ctx, func() {
 			m.Log.Info("joined the fleet", "node", m.Name)
 			logged = ""
@@ -300,7 +301,7 @@ func (m *Member) Ready(ctx context.Context) error {
 	waiting, cancel := context.WithTimeout(ctx, writeLimit)
 	defer cancel()
 	for m.agent.Load() == nil {
-		if kit.Sleep(waiting, retryPause/10); waiting.Err() != nil {
+		if clock.Sleep(waiting, retryPause/10); waiting.Err() != nil {
 			return errors.Join(ctx.Err(), m.absent())
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -92,7 +92,7 @@ func (q question[Q, A]) askLeader(ctx context.Context, m *Member, question Q) (a
 	ctx, cancel := context.WithTimeout(ctx, peerLimit)
 	defer cancel()
 	for m.agent.Load() != nil && m.Leader().Node == "" && ctx.Err() == nil {
-		kit.Sleep(ctx, electionPoll)
+		clock.Sleep(ctx, electionPoll)
 	}
 	node := m.Leader().Node
 	if m.agent.Load() == nil {

@@ -10,12 +10,12 @@ import (
 
 	"github.com/berth/berth/actors/internal/fleet/leader"
 	"github.com/berth/berth/actors/internal/fleet/registry"
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/executor"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -30,7 +30,7 @@ var ErrNoLeader = errors.New("the fleet has no leader just now")
 // ofLeader makes a question of one that the leader answers, which may be about to start.
 func ofLeader[Q, A any](name string, answer func(*leader.Leader, Q) A) question[Q, A] {
 	return question[Q, A]{name, func(ctx context.Context, m *Member, asked Q) (none A, _ error) {
-		for ; ctx.Err() == nil && m.Leader().Node == m.Name; kit.Sleep(ctx, electionPoll) {
+		for ; ctx.Err() == nil && m.Leader().Node == m.Name; clock.Sleep(ctx, electionPoll) {
 			if ref := m.leading.Load(); ref != nil {
 				return leader.Ask(ctx, *ref, func(l *leader.Leader) A { return answer(l, asked) })
 			}

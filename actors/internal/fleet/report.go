@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/fleet/registry"
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 
 func (a *agent) keepReporting(ctx context.Context) error {
 	for count := 1; ctx.Err() == nil; count++ {
-		kit.Sleep(ctx, reportInterval)
+		clock.Sleep(ctx, reportInterval)
 		// A watch of a restored etcd just falls silent.
 		thorough := count%thoroughEvery == 0
 		if thorough && errors.Is(a.Sync(ctx), registry.ErrRestored) {

@@ -5,12 +5,12 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/fleet/registry"
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/store"
 	"github.com/berth/berth/actors/internal/supervisor"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // Silent reports whether another node has lost its lease.
@@ -72,7 +72,7 @@ func (m *Member) Watch(ctx context.Context, id messages.TaskID, refresh time.Dur
 	for ticks := time.Tick(refresh); ctx.Err() == nil; {
 		switch entry, gone := follower.Entry(); {
 		case entry == nil && m.Revision() == 0, (entry == nil || gone && entry.Outcome == nil) && m.Recovering():
-			kit.Sleep(ctx, retryPause) // Nothing is known until etcd has answered, and has the nodes' tasks.
+			clock.Sleep(ctx, retryPause) // Nothing is known until etcd has answered, and has the nodes' tasks.
 			continue
 		case entry == nil && m.Task(id) != nil:
 			continue // It has come since the first look.

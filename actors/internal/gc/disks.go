@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/actors/internal/supervisor"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -105,9 +106,9 @@ func (d *Disks) Relieve(ctx context.Context) error {
 	}
 	tasks, err := d.measure(ctx)
 	rest := restFactor * time.Since(began)
-	defer kit.Sleep(ctx, rest)
+	defer clock.Sleep(ctx, rest)
 	if err != nil {
-		kit.Sleep(ctx, failurePause)
+		clock.Sleep(ctx, failurePause)
 		return err
 	}
 	find := func(id messages.TaskID) measured {

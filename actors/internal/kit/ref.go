@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/berth/berth/messages/clock"
 )
 
 // A Ref is an actor's address.
@@ -67,19 +69,9 @@ func (s Self) Go(work func(context.Context) any) (cancel func()) {
 // After sends the actor a message later.
 func (s Self) After(pause time.Duration, message any) {
 	s.Go(func(ctx context.Context) any {
-		Sleep(ctx, pause)
+		clock.Sleep(ctx, pause)
 		return message
 	})
-}
-
-// Sleep waits for pause, or until ctx ends.
-func Sleep(ctx context.Context, pause time.Duration) {
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
 }
 
 // A Reply takes a question's answer. Proto.Actor's futures are untyped, can't

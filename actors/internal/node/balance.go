@@ -6,18 +6,18 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/container"
-	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/actors/internal/supervisor"
 	"github.com/berth/berth/isolator"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 // Balance keeps each running task to its part of the node when others want theirs, until ctx ends.
 func (n *Node) Balance(ctx context.Context) {
 	actors, balancer := n.Actors(), n.Isolator.NewBalancer()
 	whole := isolator.Resources{CPUs: float64(n.Capacity.MilliCPUs) / 1000, MemoryBytes: n.Capacity.MemoryBytes}
-	for ; ctx.Err() == nil; kit.Sleep(ctx, balancer.Pause()) {
+	for ; ctx.Err() == nil; clock.Sleep(ctx, balancer.Pause()) {
 		tasks, err := actors.Supervisor.List(ctx)
 		if err != nil {
 			continue // The actors are stopping.

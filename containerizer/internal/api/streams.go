@@ -6,10 +6,8 @@ import (
 	"slices"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/berth/berth/actors"
-	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
 )
 
@@ -55,12 +53,7 @@ func (h handler) WatchEvents(ctx context.Context, _ *berthv1.WatchEventsRequest,
 }
 
 func (h handler) ReadLogs(ctx context.Context, request *berthv1.ReadLogsRequest, stream *connect.ServerStream[berthv1.ReadLogsResponse]) error {
-	return Coded(ctx, h.Node.Logs(ctx, Caller(ctx), request, func(chunk messages.LogChunk) error {
-		return stream.Send(&berthv1.ReadLogsResponse{
-			Stream: chunk.Stream, Data: chunk.Data, Time: timestamppb.New(chunk.Time),
-			NextOffset: chunk.NextOffset, MissedBytes: chunk.Missed,
-		})
-	}))
+	return Coded(ctx, h.Node.Logs(ctx, Caller(ctx), request, stream.Send))
 }
 
 func (h handler) SendInput(ctx context.Context, stream *connect.ClientStream[berthv1.SendInputRequest]) (*berthv1.SendInputResponse, error) {

@@ -226,12 +226,12 @@ func (t *trial) launch(ctx context.Context, launch messages.Launch, granted gpu.
 		return err
 	})
 	work.Go(func() error {
-		return t.runtime.ReadLogs(workCtx, launch.Attempt.Task, 0, exited, func(chunk messages.LogChunk) error {
-			if chunk.Stream != berthv1.StreamStdout {
-				stderr.Write(chunk.Data)
+		return t.runtime.ReadLogs(workCtx, launch.Attempt.Task, 0, exited, func(chunk *berthv1.ReadLogsResponse) error {
+			if chunk.GetStream() != berthv1.StreamStdout {
+				stderr.Write(chunk.GetData())
 				return nil
 			}
-			stdout.Write(chunk.Data)
+			stdout.Write(chunk.GetData())
 			return t.isolator.Revoke(workCtx, launch.Attempt)
 		})
 	})

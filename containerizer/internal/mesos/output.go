@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/containerizer/taskinfo"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -71,7 +72,7 @@ func (a *Agent) attachOutput(ctx context.Context, c *call, records *recordWriter
 	}
 	// Reading nothing brings a refusal while there is still a status to give it.
 	nothing := &berthv1.ReadLogsRequest{Task: task.GetId(), Tail: new(uint32)}
-	if err := a.Node.Logs(ctx, api.Caller(ctx), nothing, func(messages.LogChunk) error { return nil }); err != nil {
+	if err := a.Node.Logs(ctx, api.Caller(ctx), nothing, func(*berthv1.ReadLogsResponse) error { return nil }); err != nil {
 		return err
 	}
 	return a.relay(ctx, task, records)
@@ -87,12 +88,12 @@ func (a *Agent) relay(ctx context.Context, task *berthv1.Task, records *recordWr
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	beating.Go(func() { records.beat(ctx) })
-	return a.Node.Logs(ctx, api.Caller(ctx), &berthv1.ReadLogsRequest{Task: task.GetId(), Follow: true}, func(chunk messages.LogChunk) error {
+	return a.Node.Logs(ctx, api.Caller(ctx), &berthv1.ReadLogsRequest{Task: task.GetId(), Follow: true}, func(chunk *berthv1.ReadLogsResponse) error {
 		stream := "STDERR"
-		if chunk.Stream == berthv1.StreamStdout {
+		if chunk.GetStream() == berthv1.StreamStdout {
 			stream = "STDOUT"
 		}
-		return records.send(object{"type": "DATA", "data": object{"type": stream, "data": chunk.Data}})
+		return records.send(object{"type": "DATA", "data": object{"type": stream, "data": chunk.GetData()}})
 	})
 }
 
@@ -122,10 +123,8 @@ func (a *Agent) endSession(ctx context.Context, caller messages.Identity, task *
 func (a *Agent) endOldSessions(ctx context.Context) {
 	tasks, err := a.list(ctx, daemon, false)
 	for ; err != nil; tasks, err = a.list(ctx, daemon, false) {
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, retryPause) {
 			return
-		case <-time.After(retryPause):
 		}
 	}
 	for _, task := range tasks {

@@ -8,16 +8,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/berth/berth/messages"
 )
 
-const maxNameBytes, maxEntryBytes = 128, 4 << 10
-
-var namePattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
+const maxEntryBytes = 4 << 10
 
 // A Catalog is the folder for one kind of thing.
 type Catalog string
@@ -30,8 +29,8 @@ type Entry struct {
 
 // CheckName also sees that a name is safe in a path.
 func CheckName(name string) error {
-	if len(name) > maxNameBytes || !namePattern.MatchString(name) {
-		return Errorf(fs.ErrInvalid, "the name %.140q is not allowed: use up to %d letters, digits, '_', '.' and '-', beginning with a letter or digit", name, maxNameBytes)
+	if err := messages.CheckName(name); err != nil {
+		return Errorf(fs.ErrInvalid, "%v", err)
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -173,10 +175,8 @@ func (s *step) await(ctx context.Context) error {
 		if state := s.state(); state == "" || s.Idle && state == "S" {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause) {
 			return ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/gpu"
+	"github.com/berth/berth/messages/clock"
 )
 
 const mountPoint = "/sys/fs/cgroup"
@@ -210,9 +211,7 @@ func (t *Tree) Drain(ctx context.Context, name string) error {
 		if err := t.kernel.kill(path); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause) {
 			pids, _ := processes(t.kernel, path)
 			return fmt.Errorf("waiting for killed processes to exit (%s): %w", describe(pids), context.Cause(ctx))
 		}

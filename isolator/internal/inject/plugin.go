@@ -128,8 +128,6 @@ func (p *plugin) ask(ctx context.Context) (string, error) {
 	return string(body), nil
 }
 
-var volumeNamePattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
-
 func parseAnswer(text string) (*answer, error) {
 	options := strings.Fields(text)
 	if len(options) == 0 {
@@ -175,7 +173,7 @@ func parseVolume(option, value string) (messages.DriverMount, error) {
 		return messages.DriverMount{}, fmt.Errorf("Should not have mount other than ro, command=%s", printable(option))
 	}
 	source, target, _ := strings.Cut(paths, ":")
-	if !filepath.IsAbs(target) || strings.Contains(target, ":") || !filepath.IsAbs(source) && !volumeNamePattern.MatchString(source) {
+	if !filepath.IsAbs(target) || strings.Contains(target, ":") || !filepath.IsAbs(source) && messages.CheckName(source) != nil {
 		return messages.DriverMount{}, fmt.Errorf("Unsupported option:%s", printable(option))
 	}
 	return messages.DriverMount{Source: source, Target: filepath.Clean(target)}, nil

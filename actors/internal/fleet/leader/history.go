@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/actors/internal/kit"
+	"github.com/berth/berth/messages/clock"
 )
 
 // saveInterval bounds what a change of leader loses of the history. etcd keeps each version, so it is not shorter.
@@ -23,7 +24,7 @@ func (l *Leader) save(self kit.Self) {
 				l.Log.Warn("could not save the queue's history", "error", err)
 			}
 		}
-		kit.Sleep(ctx, saveInterval)
+		clock.Sleep(ctx, saveInterval)
 		return saveDue{}
 	})
 }

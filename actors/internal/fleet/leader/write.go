@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/actors/internal/kit"
 	"github.com/berth/berth/actors/internal/lifecycle"
 	"github.com/berth/berth/messages"
+	"github.com/berth/berth/messages/clock"
 )
 
 const (
@@ -50,7 +51,7 @@ func (l *Leader) write(self kit.Self) {
 		self.Go(func(ctx context.Context) any {
 			_, err := l.Registry.Commit(ctx, &l.term, edits...)
 			if err != nil {
-				kit.Sleep(ctx, retryPause)
+				clock.Sleep(ctx, retryPause)
 			}
 			return written{edits, err}
 		})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 // inputPatience is how long the daemon gets to take the last keys before a
@@ -37,10 +38,7 @@ func (at *attachment) feed(ctx context.Context, task *berthv1.Task) {
 }
 
 func (at *attachment) stillRuns(ctx context.Context, task *berthv1.Task) bool {
-	select {
-	case <-time.After(inputPatience):
-	case <-ctx.Done():
-	}
+	clock.Sleep(ctx, inputPatience)
 	now, err := at.daemon.Task(ctx, task.GetId())
 	return err == nil && now.GetState() == berthv1.TaskRunning && now.GetAttempt() == task.GetAttempt()
 }

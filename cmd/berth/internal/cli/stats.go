@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/cmd/berth/internal/render"
 	"github.com/berth/berth/containerizer/client"
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/clock"
 )
 
 func (a *app) statsCommand() *cobra.Command {
@@ -24,10 +25,7 @@ func (a *app) statsCommand() *cobra.Command {
 	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
 		before, err := a.sample(ctx, args)
 		for err == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-			}
+			clock.Sleep(ctx, time.Second)
 			var now []render.Sample
 			if now, err = a.sample(ctx, args); err != nil {
 				break
