@@ -26,28 +26,28 @@ func populate(v reflect.Value) {
 }
 
 func populateByKind(v reflect.Value) {
-	switch kind := v.Kind(); {
-	case kind == reflect.Struct:
+	switch v.Kind() {
+	case reflect.Struct:
 		for field, value := range v.Fields() {
 			if field.IsExported() {
 				populate(value)
 			}
 		}
-	case kind == reflect.Pointer:
+	case reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		populate(v.Elem())
-	case kind == reflect.Slice:
+	case reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		populate(v.Index(0))
-	case kind == reflect.Map:
+	case reflect.Map:
 		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
 		populate(key)
 		populate(value)
 		v.Set(reflect.MakeMap(v.Type()))
 		v.SetMapIndex(key, value)
-	case kind == reflect.Bool:
+	case reflect.Bool:
 		v.SetBool(true)
-	case kind == reflect.String:
+	case reflect.String:
 		v.SetString("text")
 	default:
 		v.Set(reflect.ValueOf(7).Convert(v.Type()))
