@@ -208,6 +208,9 @@ func (m *Member) serve(ctx context.Context, joined func()) error {
 func (m *Member) lead(ctx context.Context, session *registry.Session) error {
 	term, err := session.Campaign(ctx)
 	if err == nil {
+		term, err = session.Proclaim(ctx, term)
+	}
+	if err == nil {
 		err = m.Sync(ctx)
 	}
 	if err != nil {

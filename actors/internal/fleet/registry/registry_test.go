@@ -126,6 +126,30 @@ func TestOnlyTheSameDaemonTakesOverALease(t *testing.T) {
 	}
 }
 
+func TestARestartedLeaderFencesOffItsEarlierWrites(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Start(t)
+	lead := func() (*Registry, *Session, Term) {
+		r, session := join(t, etcd, "node")
+		term, err := session.Campaign(t.Context())
+		check(t, err)
+		term, err = session.Proclaim(t.Context(), term)
+		check(t, err)
+		return r, session, term
+	}
+	_, first, before := lead()
+	first.Close()
+	r, _, after := lead()
+	if before.Public() != after.Public() {
+		t.Errorf("the term is %v, want %v", after.Public(), before.Public())
+	}
+	if _, err := r.Commit(t.Context(), &before, queued("late", "", "")); !errors.Is(err, ErrDeposed) {
+		t.Errorf("a write from before the restart gave %v", err)
+	}
+	_, err := r.Commit(t.Context(), &after, queued("new", "", ""))
+	check(t, err)
+}
+
 func TestASummaryHasNoEnvironment(t *testing.T) {
 	env := map[string]string{"TOKEN": "secret"}
 	text, err := Summarize(&berthv1.TaskSpec{Env: env, Group: []*berthv1.TaskSpec{{Env: env}}}).MarshalJSON()

@@ -121,7 +121,20 @@ func (s *Session) Campaign(ctx context.Context) (Term, error) {
 	if err := election.Campaign(ctx, s.name); err != nil {
 		return Term{}, err
 	}
-	return Term{s.name, election.Key(), election.Rev()}, nil
+	return Term{Node: s.name, Key: election.Key(), Revision: election.Rev()}, nil
+}
+
+// Proclaim returns the term for a new allocator to write with. A node that restarts keeps its term,
+// so this fences off what its last allocator sent and etcd has yet to receive.
+func (s *Session) Proclaim(ctx context.Context, term Term) (Term, error) {
+	response, err := s.registry.transact(ctx, fence(&term), clientv3.OpPut(term.Key, term.Node, clientv3.WithLease(s.lease.Lease())))
+	if err != nil {
+		return Term{}, err
+	} else if !response.Succeeded {
+		return Term{}, ErrDeposed
+	}
+	term.proclaimed = response.Header.Revision
+	return term, nil
 }
 
 // Close leaves the lease to run out, or to be taken over.

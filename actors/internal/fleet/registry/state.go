@@ -144,7 +144,7 @@ func (s *state) take(pair *mvccpb.KeyValue, put bool, news *News) {
 	case nodesFolder, liveFolder, drainedFolder:
 		s.takeNode(folder, name, pair.Value, put, news)
 	case leaderFolder:
-		set(s.candidates, name, Term{string(pair.Value), string(pair.Key), pair.CreateRevision}, put)
+		set(s.candidates, name, Term{Node: string(pair.Value), Key: string(pair.Key), Revision: pair.CreateRevision}, put)
 	case policyKey:
 		if s.policy = nil; json.Unmarshal(pair.Value, &s.policy) == nil {
 			news.Policy = s.policy
