@@ -207,13 +207,14 @@ func (m *Member) serve(ctx context.Context, joined func()) error {
 // lead waits for the node's turn, and then runs the fleet's allocator until ctx ends or it can't.
 func (m *Member) lead(ctx context.Context, session *registry.Session) error {
 	term, err := session.Campaign(ctx)
-	if err == nil {
-		term, err = session.Proclaim(ctx, term)
-	}
-	if err == nil {
-		err = m.Sync(ctx)
-	}
 	if err != nil {
+		return err
+	}
+	fence, err := session.Proclaim(ctx, term)
+	if err != nil {
+		return err
+	}
+	if err := m.Sync(ctx); err != nil {
 		return err
 	}
 	m.Log.Info("this node now leads the fleet")
@@ -226,7 +227,7 @@ func (m *Member) lead(ctx context.Context, session *registry.Session) error {
 	m.candidacies.Go(func() { end(m.Maintain(ctx, m.EtcdTLS)) })
 	system := kit.NewSystem(m.Log)
 	config := leader.Config{Registry: m.Registry, Lease: lease, Patience: patience, Keep: m.Keep, History: history, Log: m.Log}
-	allocator, unsubscribe := leader.Spawn(system, config, term, func() { end(registry.ErrDeposed) })
+	allocator, unsubscribe := leader.Spawn(system, config, term, fence, func() { end(registry.ErrDeposed) })
 	defer unsubscribe()
 	defer system.Stop()
 	m.leading.Store(&allocator)

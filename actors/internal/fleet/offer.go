@@ -64,7 +64,7 @@ func (a *agent) answer(ctx context.Context, offered *registry.Entry, record stor
 	if entry.Status != nil {
 		next.Status = &registry.Status{State: entry.Status.State, Holds: true}
 	}
-	switch err := a.commit(ctx, &entry.Offer.Term, registry.Edit{Before: entry, After: &next}); {
+	switch err := a.commit(ctx, entry.Offer.Term.Fence(), registry.Edit{Before: entry, After: &next}); {
 	case errors.Is(err, registry.ErrDeposed):
 		return nil
 	case err != nil || !isNew:

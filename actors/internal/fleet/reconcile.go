@@ -57,8 +57,8 @@ func (a *agent) reconcile(ctx context.Context, id messages.TaskID) error {
 	}
 }
 
-func (a *agent) commit(ctx context.Context, term *registry.Term, edit registry.Edit) error {
-	made, err := a.Commit(ctx, term, edit)
+func (a *agent) commit(ctx context.Context, fence registry.Fence, edit registry.Edit) error {
+	made, err := a.Commit(ctx, fence, edit)
 	if err == nil && !made {
 		return errOvertaken
 	}

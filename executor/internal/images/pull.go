@@ -57,7 +57,7 @@ func (s *Store) Pull(ctx context.Context, request Request, say func(line string)
 // say is called at most four times a second, and not after Resolve has returned.
 func (s *Store) Resolve(ctx context.Context, request Request, say func(line string)) (messages.Image, error) {
 	if last, is := s.shown.Load(sighting{NamespaceOf(request.Owner), request.Image, request.Shown}); is && request.Policy != "always" {
-		return last.(messages.Image), nil
+		return *last.(*messages.Image), nil
 	}
 	p, leave := s.pulls.join(request.key(), s.run)
 	defer leave()

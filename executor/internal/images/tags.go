@@ -65,9 +65,9 @@ func (s *Store) Describe(ctx context.Context, owner *messages.Identity, name str
 	if err != nil {
 		return nil, err
 	}
-	seen := sighting{NamespaceOf(owner), name, inspected.ID}
-	s.shown.Store(seen, pinned(name, inspected))
-	time.AfterFunc(time.Second, func() { s.shown.Delete(seen) })
+	seen, pin := sighting{NamespaceOf(owner), name, inspected.ID}, pinned(name, inspected)
+	s.shown.Store(seen, &pin)
+	time.AfterFunc(time.Second, func() { s.shown.CompareAndDelete(seen, &pin) })
 	config, _ := json.Marshal(inspected.Config)               // It is plain data.
 	created, _ := time.Parse(time.RFC3339, inspected.Created) // An image need not say.
 	found := &berthv1.GetImageResponse{

@@ -49,7 +49,7 @@ func (l *Leader) write(self kit.Self) {
 	})
 	if l.writing = len(edits) > 0; l.writing {
 		self.Go(func(ctx context.Context) any {
-			_, err := l.Registry.Commit(ctx, &l.term, edits...)
+			_, err := l.Registry.Commit(ctx, l.fence, edits...)
 			if err != nil {
 				clock.Sleep(ctx, retryPause)
 			}
@@ -100,8 +100,8 @@ func (l *Leader) edit(entry *registry.Entry) (edit registry.Edit, due bool) {
 	case entry.Stage == registry.Placed:
 		edit.After = l.advance(entry)
 		return edit, edit.After != nil
-	case entry.Stage == registry.Bound && entry.Offer.Term != l.term.Public():
-		next.Offer = &registry.Offer{Node: entry.Offer.Node, Term: l.term.Public(), At: entry.Offer.At}
+	case entry.Stage == registry.Bound && entry.Offer.Term != l.term:
+		next.Offer = &registry.Offer{Node: entry.Offer.Node, Term: l.term, At: entry.Offer.At}
 	case !moving:
 		return edit, false
 	case move.Err != nil && entry.Holder != "":
@@ -109,11 +109,11 @@ func (l *Leader) edit(entry *registry.Entry) (edit registry.Edit, due bool) {
 	case move.Err != nil:
 		edit.After = entry.Failed(refusal(entry, move.Err))
 	case len(move.Nodes) > 0:
-		edit = entry.Place(move.Nodes, l.term.Public(), l.now)
+		edit = entry.Place(move.Nodes, l.term, l.now)
 	case move.Evict != "":
 		next.Evict = move.Evict
 	default:
-		next.Stage, next.Offer, next.Note = registry.Bound, &registry.Offer{Node: move.Node, Term: l.term.Public(), At: l.now}, ""
+		next.Stage, next.Offer, next.Note = registry.Bound, &registry.Offer{Node: move.Node, Term: l.term, At: l.now}, ""
 	}
 	return edit, true
 }

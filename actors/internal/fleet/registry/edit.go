@@ -48,8 +48,8 @@ type Edit struct {
 }
 
 // Commit makes, in one transaction, each edit whose condition holds, and says whether the first
-// was. With a term, it makes none unless that leader still leads. A lone edit that changes nothing is not sent.
-func (r *Registry) Commit(ctx context.Context, term *Term, edits ...Edit) (made bool, err error) {
+// was. It makes none unless the fence holds. A lone edit that changes nothing is not sent.
+func (r *Registry) Commit(ctx context.Context, fence Fence, edits ...Edit) (made bool, err error) {
 	if first := edits[0]; len(edits) == 1 && first.Before != nil && first.After != nil && sameJSON(first.Before, first.After) {
 		return true, nil
 	}
@@ -61,7 +61,7 @@ func (r *Registry) Commit(ctx context.Context, term *Term, edits ...Edit) (made 
 		}
 		writes, size = append(writes, write), size+bytes
 	}
-	response, err := r.transact(ctx, fence(term), writes...)
+	response, err := r.transact(ctx, fence, writes...)
 	if err != nil {
 		return false, err
 	} else if !response.Succeeded {

@@ -19,8 +19,8 @@ func (r *Registry) History(ctx context.Context) (history schedule.History, err e
 	return history, err
 }
 
-// SetHistory replaces the scheduler's history, unless the term has ended.
-func (r *Registry) SetHistory(ctx context.Context, term Term, history schedule.History) error {
-	_, err := r.put(ctx, fence(&term), historyKey, history)
+// SetHistory replaces the scheduler's history, if the fence holds.
+func (r *Registry) SetHistory(ctx context.Context, fence Fence, history schedule.History) error {
+	_, err := r.put(ctx, fence, historyKey, history)
 	return err
 }

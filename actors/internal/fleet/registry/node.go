@@ -76,25 +76,14 @@ type Term struct {
 	Node     string `json:"node"`
 	Key      string `json:"key"`
 	Revision int64  `json:"revision"`
-	// proclaimed is the revision of Proclaim, in the term that it returned.
-	proclaimed int64
 }
 
-// Public returns the term as offers name it, which outlasts its leader's restart.
-func (t Term) Public() Term {
-	t.proclaimed = 0
-	return t
-}
+// A Fence is what must hold for a leader's write, or its offer's acceptance, to be made. Nil always holds.
+type Fence []clientv3.Cmp
 
-// fence holds for as long as the term lasts, or always if it is nil.
-func fence(term *Term) []clientv3.Cmp {
-	if term == nil {
-		return nil
-	}
-	if term.proclaimed != 0 {
-		return []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(term.Key), "=", term.proclaimed)}
-	}
-	return []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(term.Key), "=", term.Revision)}
+// Fence holds for as long as the term lasts.
+func (t Term) Fence() Fence {
+	return Fence{clientv3.Compare(clientv3.CreateRevision(t.Key), "=", t.Revision)}
 }
 
 // A Policy is the roles file that was published last.

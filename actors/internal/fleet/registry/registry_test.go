@@ -56,7 +56,7 @@ func TestNothingIsWrittenInADeposedLeadersName(t *testing.T) {
 	bind := func(r *Registry, id messages.TaskID, term Term) error {
 		next := *r.Task(id)
 		next.Stage, next.Offer = Bound, &Offer{Node: "node", Term: term}
-		_, err := r.Commit(t.Context(), &term, Edit{Before: r.Task(id), After: &next})
+		_, err := r.Commit(t.Context(), term.Fence(), Edit{Before: r.Task(id), After: &next})
 		return err
 	}
 	check(t, bind(old, "offered", oldTerm))
@@ -71,15 +71,15 @@ func TestNothingIsWrittenInADeposedLeadersName(t *testing.T) {
 	if err := bind(node, "waiting", oldTerm); !errors.Is(err, ErrDeposed) {
 		t.Errorf("a binding of the old term gave %v", err)
 	}
-	check(t, node.SetHistory(t.Context(), term, schedule.History{Passed: map[messages.TaskID]int{"waiting": 1}}))
-	check(t, node.SetHistory(t.Context(), oldTerm, schedule.History{}))
+	check(t, node.SetHistory(t.Context(), term.Fence(), schedule.History{Passed: map[messages.TaskID]int{"waiting": 1}}))
+	check(t, node.SetHistory(t.Context(), oldTerm.Fence(), schedule.History{}))
 	if history, err := node.History(t.Context()); err != nil || history.Passed["waiting"] != 1 {
 		t.Errorf("the history is %+v, %v", history, err)
 	}
 	offer := node.Task("offered")
 	accepted := *offer
 	accepted.Stage, accepted.Holder = Accepted, "node"
-	if _, err := node.Commit(t.Context(), &offer.Offer.Term, Edit{Before: offer, After: &accepted}); !errors.Is(err, ErrDeposed) {
+	if _, err := node.Commit(t.Context(), offer.Offer.Term.Fence(), Edit{Before: offer, After: &accepted}); !errors.Is(err, ErrDeposed) {
 		t.Errorf("accepting the old leader's offer gave %v", err)
 	}
 	if got := []Stage{node.Task("waiting").Stage, node.Task("offered").Stage}; !slices.Equal(got, []Stage{Queued, Bound}) {
@@ -129,24 +129,24 @@ func TestOnlyTheSameDaemonTakesOverALease(t *testing.T) {
 func TestARestartedLeaderFencesOffItsEarlierWrites(t *testing.T) {
 	t.Parallel()
 	etcd := etcdtest.Start(t)
-	lead := func() (*Registry, *Session, Term) {
+	lead := func() (*Registry, *Session, Term, Fence) {
 		r, session := join(t, etcd, "node")
 		term, err := session.Campaign(t.Context())
 		check(t, err)
-		term, err = session.Proclaim(t.Context(), term)
+		fence, err := session.Proclaim(t.Context(), term)
 		check(t, err)
-		return r, session, term
+		return r, session, term, fence
 	}
-	_, first, before := lead()
+	_, first, term, before := lead()
 	first.Close()
-	r, _, after := lead()
-	if before.Public() != after.Public() {
-		t.Errorf("the term is %v, want %v", after.Public(), before.Public())
+	r, _, resumed, after := lead()
+	if resumed != term {
+		t.Errorf("the term is %v, want %v", resumed, term)
 	}
-	if _, err := r.Commit(t.Context(), &before, queued("late", "", "")); !errors.Is(err, ErrDeposed) {
+	if _, err := r.Commit(t.Context(), before, queued("late", "", "")); !errors.Is(err, ErrDeposed) {
 		t.Errorf("a write from before the restart gave %v", err)
 	}
-	_, err := r.Commit(t.Context(), &after, queued("new", "", ""))
+	_, err := r.Commit(t.Context(), after, queued("new", "", ""))
 	check(t, err)
 }
 

@@ -124,17 +124,16 @@ func (s *Session) Campaign(ctx context.Context) (Term, error) {
 	return Term{Node: s.name, Key: election.Key(), Revision: election.Rev()}, nil
 }
 
-// Proclaim returns the term for a new allocator to write with. A node that restarts keeps its term,
-// so this fences off what its last allocator sent and etcd has yet to receive.
-func (s *Session) Proclaim(ctx context.Context, term Term) (Term, error) {
-	response, err := s.registry.transact(ctx, fence(&term), clientv3.OpPut(term.Key, term.Node, clientv3.WithLease(s.lease.Lease())))
+// Proclaim returns a new allocator's fence, which holds until the term ends or is proclaimed again.
+// A node that restarts keeps its term, while etcd may have yet to receive what its last allocator sent.
+func (s *Session) Proclaim(ctx context.Context, term Term) (Fence, error) {
+	response, err := s.registry.transact(ctx, term.Fence(), clientv3.OpPut(term.Key, term.Node, clientv3.WithLease(s.lease.Lease())))
 	if err != nil {
-		return Term{}, err
+		return nil, err
 	} else if !response.Succeeded {
-		return Term{}, ErrDeposed
+		return nil, ErrDeposed
 	}
-	term.proclaimed = response.Header.Revision
-	return term, nil
+	return Fence{clientv3.Compare(clientv3.ModRevision(term.Key), "=", response.Header.Revision)}, nil
 }
 
 // Close leaves the lease to run out, or to be taken over.
