@@ -22,7 +22,6 @@ type agent struct {
 	accepting *semaphore.Weighted
 	// reporting guards the last report that is known to be in etcd.
 	reporting  *semaphore.Weighted
-	reported   registry.Report
 	reportedAt time.Time
 
 	ctx     context.Context

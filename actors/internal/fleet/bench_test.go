@@ -64,8 +64,8 @@ func BenchmarkPlacements(b *testing.B) {
 					continue
 				}
 				a := newAgent(newMember(host, members[i%copies].Registry, own.Config))
-				a.reported, _ = a.scan(ctx, []string{})
-				session, err := own.Join(ctx, name, name, a.reported, time.Hour, store.Watermark{})
+				report, _ := a.scan(ctx, []string{})
+				session, err := own.Join(ctx, name, name, report, time.Hour, store.Watermark{})
 				check(b, err)
 				session.Close()
 				check(b, a.Sync(ctx))

@@ -178,7 +178,7 @@ func (m *Member) serve(ctx context.Context, joined func()) error {
 	if m.Watermark().Epoch > saved.Epoch && m.Recovering() {
 		m.Log.Warn("etcd has been restored from a backup, or has lost its data; no task that it had queued will be started")
 	}
-	m.session, a.session, a.reported = session, session, report
+	m.session, a.session = session, session
 	defer session.Close()
 	defer a.saveWatermark()
 	a.saveWatermark()
@@ -207,14 +207,10 @@ func (m *Member) serve(ctx context.Context, joined func()) error {
 // lead waits for the node's turn, and then runs the fleet's allocator until ctx ends or it can't.
 func (m *Member) lead(ctx context.Context, session *registry.Session) error {
 	term, err := session.Campaign(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		err = m.Sync(ctx)
 	}
-	fence, err := session.Proclaim(ctx, term)
 	if err != nil {
-		return err
-	}
-	if err := m.Sync(ctx); err != nil {
 		return err
 	}
 	m.Log.Info("this node now leads the fleet")
@@ -227,7 +223,7 @@ func (m *Member) lead(ctx context.Context, session *registry.Session) error {
 	m.candidacies.Go(func() { end(m.Maintain(ctx, m.EtcdTLS)) })
 	system := kit.NewSystem(m.Log)
 	config := leader.Config{Registry: m.Registry, Lease: lease, Patience: patience, Keep: m.Keep, History: history, Log: m.Log}
-	allocator, unsubscribe := leader.Spawn(system, config, term, fence, func() { end(registry.ErrDeposed) })
+	allocator, unsubscribe := leader.Spawn(system, config, term, func() { end(registry.ErrDeposed) })
 	defer unsubscribe()
 	defer system.Stop()
 	m.leading.Store(&allocator)

@@ -50,6 +50,8 @@ func (m *Member) Submit(ctx context.Context, record store.Record) error {
 			return errors.New("etcd has been restored, and the nodes are entering their tasks again") // One may have this one.
 		case m.Stale(m.Name, record.Array):
 			return registry.Removed(record.Array) // Its tasks' results may have gone with it.
+		case m.Task(record.Array) == nil:
+			return errors.New("the node has yet to enter the array in the fleet")
 		}
 		entry.Epoch = m.Watermark().Epoch
 		taken := m.TakeName(&edit)

@@ -43,6 +43,18 @@ func TestAnIndexThatWasRemovedWhileItsArraysNodeWasDownIsCountedAndNotRunAgain(t
 		record.Array, record.Spec.Node = "array", node
 		return m.Related(own).Submit(ctx, record)
 	}
+	enterArray := func(holder string) {
+		array := oneGPU("array", "")
+		array.Spec.Array, array.Facts.Tally = &berthv1.ArraySpec{}, &lifecycle.Tally{Total: 1}
+		entry := registry.NewEntry(array, "home")
+		entry.Stage, entry.Holder = registry.Accepted, holder
+		_, err := other.Commit(ctx, nil, registry.Edit{Before: other.Task("array"), After: entry})
+		check(t, err)
+	}
+	if submitIndex("ran", "other") == nil {
+		t.Error("an array with no entry has submitted a task")
+	}
+	enterArray("nobody") // The fake host would disown it.
 	check(t, submitIndex("ran", "other"))
 	check(t, submitIndex("waited", "home"))
 	_, err := m.Await(ctx, "ran", m.Held)
@@ -67,12 +79,7 @@ func TestAnIndexThatWasRemovedWhileItsArraysNodeWasDownIsCountedAndNotRunAgain(t
 
 	// An array that has been removed meanwhile submits nothing until its node has deleted it.
 	m.Close()
-	array := oneGPU("array", "")
-	array.Spec.Array, array.Facts.Tally = &berthv1.ArraySpec{}, &lifecycle.Tally{Total: 1}
-	entry := registry.NewEntry(array, "home")
-	entry.Stage, entry.Holder = registry.Accepted, "home"
-	_, err = other.Commit(ctx, nil, registry.Edit{After: entry})
-	check(t, err)
+	enterArray("home")
 	check(t, other.Remove(ctx, "array"))
 	back := newMember(home, other.Registry, testConfig("home"))
 	next := oneGPU("next", "")

@@ -59,19 +59,18 @@ func (a *agent) report(ctx context.Context, withImages bool) error {
 	if err != nil {
 		return err
 	}
-	compared := report
-	if old := a.reported.OutOfUse; time.Since(a.reportedAt) < rewordInterval && maps.EqualFunc(old, report.OutOfUse, func(string, string) bool { return true }) {
-		compared.OutOfUse = old
+	// The copy has what etcd has, which may be a write that seemed to fail.
+	compared, stored := report, a.Node(a.Name).Report
+	if time.Since(a.reportedAt) < rewordInterval && maps.EqualFunc(stored.OutOfUse, report.OutOfUse, func(string, string) bool { return true }) {
+		compared.OutOfUse = stored.OutOfUse
 	}
-	if compared.Same(a.reported) {
+	if compared.Same(stored) {
 		return nil
 	}
-	// A write that fails may yet land, so then nothing is known to be there.
-	a.reported.Address = ""
 	if err := a.session.Report(ctx, report); err != nil {
 		return err
 	}
-	a.reported, a.reportedAt = report, time.Now()
+	a.reportedAt = time.Now()
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/berth/berth/actors/etcdtest"
 	"github.com/berth/berth/actors/internal/fleet/registry"
 	"github.com/berth/berth/actors/internal/schedule"
 	"github.com/berth/berth/gpu"
@@ -32,5 +33,18 @@ func TestTheLeaderLearnsTheGPUsComputeModes(t *testing.T) {
 	}
 	if got := node.Holding(nil).GPUs; !reflect.DeepEqual(got, gpus) {
 		t.Errorf("the leader sees %+v", got)
+	}
+}
+
+func TestAReportThatLandedLateIsReplaced(t *testing.T) {
+	t.Parallel()
+	m := startMember(t, etcdtest.Start(t), newShakyHost("gpu1", nil))
+	defer m.Close()
+	check(t, m.Ready(t.Context()))
+	a, late := m.agent.Load(), m.Node("gpu1").Report
+	late.Fault = "the engine is down"
+	check(t, a.session.Report(t.Context(), late))
+	if check(t, a.report(t.Context(), false)); m.Node("gpu1").Fault != "" {
+		t.Errorf("etcd still has %+v", m.Node("gpu1"))
 	}
 }

@@ -232,7 +232,7 @@ func (w *world) transact(c *call, request *pb.TxnRequest) (response *pb.TxnRespo
 	}
 	ignored := func(condition *pb.Compare) bool {
 		folder, _, _ := strings.Cut(strings.TrimPrefix(string(condition.Key), fleetPrefix), "/")
-		return w.bug == noFence && folder == "leader" && strings.Contains(c.what, "tasks/") || w.bug == lateWins && folder == "tasks" && !c.heldUntil.IsZero()
+		return w.bug == noFence && (folder == "leader" || folder == "live") && strings.Contains(c.what, "tasks/") || w.bug == lateWins && folder == "tasks" && !c.heldUntil.IsZero()
 	}
 	if c.lost {
 		response = w.etcd.clone().txn(request, ignored)

@@ -20,7 +20,7 @@ func (l *Leader) save(self kit.Self) {
 	l.History = history
 	self.Go(func(ctx context.Context) any {
 		if !unchanged {
-			if err := l.Registry.SetHistory(ctx, l.fence, history); err != nil {
+			if err := l.Registry.SetHistory(ctx, l.term.Fence(), history); err != nil {
 				l.Log.Warn("could not save the queue's history", "error", err)
 			}
 		}

@@ -37,10 +37,10 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Spawn starts the actor, which calls deposed if etcd refuses its fence. stop must follow the system's Stop.
-func Spawn(system *kit.System, config Config, term registry.Term, fence registry.Fence, deposed func()) (ref kit.Ref, stop func()) {
+// Spawn starts the actor, which calls deposed if etcd refuses its term. stop must follow the system's Stop.
+func Spawn(system *kit.System, config Config, term registry.Term, deposed func()) (ref kit.Ref, stop func()) {
 	ref = system.Spawn(&Leader{
-		Config: config, term: term, fence: fence, deposed: deposed, scheduler: schedule.New(policy.Policy{}),
+		Config: config, term: term, deposed: deposed, scheduler: schedule.New(policy.Policy{}),
 		entries: map[messages.TaskID]*registry.Entry{}, told: map[messages.TaskID]standing{}, dependents: map[messages.TaskID]ids{},
 		nodes: map[string]*node{}, changedNodes: map[string]bool{}, growths: map[messages.TaskID]growth{},
 		moves: map[messages.TaskID]schedule.Decision{}, expired: ids{}, unwritten: ids{}, members: map[messages.TaskID]ids{},
@@ -65,7 +65,6 @@ type ids = map[messages.TaskID]bool
 type Leader struct {
 	Config
 	term      registry.Term
-	fence     registry.Fence
 	deposed   func()
 	scheduler *schedule.Scheduler
 	now       time.Time

@@ -49,7 +49,7 @@ func (l *Leader) write(self kit.Self) {
 	})
 	if l.writing = len(edits) > 0; l.writing {
 		self.Go(func(ctx context.Context) any {
-			_, err := l.Registry.Commit(ctx, l.fence, edits...)
+			_, err := l.Registry.Commit(ctx, l.term.Fence(), edits...)
 			if err != nil {
 				clock.Sleep(ctx, retryPause)
 			}

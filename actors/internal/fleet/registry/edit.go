@@ -106,8 +106,10 @@ func (e Edit) transaction() (op clientv3.Op, size int, err error) {
 		conditions = append(conditions, absent(key(staleFolder, staleName(holder, task.ID))))
 	}
 	if e.Submission != nil {
-		conditions = append(conditions, absent(resultKey(task.Array, task.ID)))
 		writes = append(writes, clientv3.OpPut(submissionPrefix+id, string(e.Submission)))
+	}
+	if e.Submission != nil && task.Array != "" { // The results go when the array has.
+		conditions = append(conditions, absent(resultKey(task.Array, task.ID)), clientv3.Compare(clientv3.CreateRevision(key(tasksFolder, string(task.Array))), ">", 0))
 	}
 	if e.Before == nil && task.Key != "" {
 		conditions, writes = append(conditions, absent(launch)), append(writes, clientv3.OpPut(launch, id))
@@ -152,8 +154,12 @@ func (r *Registry) Submission(ctx context.Context, id messages.TaskID) (record s
 	return record, nil
 }
 
-// Purged says that a node has deleted its stale copy of a task.
+// Purged says that a node has deleted its stale copy of a task. If that arrives late, it leaves a newer mark alone.
 func (r *Registry) Purged(ctx context.Context, node string, id messages.TaskID) error {
-	_, err := r.transact(ctx, nil, clientv3.OpDelete(key(staleFolder, staleName(node, id))))
+	mark := key(staleFolder, staleName(node, id))
+	r.mu.RLock()
+	unchanged := clientv3.Compare(clientv3.ModRevision(mark), "=", r.stale[Copy{node, id}])
+	r.mu.RUnlock()
+	_, err := r.transact(ctx, []clientv3.Cmp{unchanged}, clientv3.OpDelete(mark))
 	return err
 }

@@ -21,6 +21,6 @@ func (r *Registry) History(ctx context.Context) (history schedule.History, err e
 
 // SetHistory replaces the scheduler's history, if the fence holds.
 func (r *Registry) SetHistory(ctx context.Context, fence Fence, history schedule.History) error {
-	_, err := r.put(ctx, fence, historyKey, history)
+	_, err := r.transact(ctx, fence, put(historyKey, history))
 	return err
 }

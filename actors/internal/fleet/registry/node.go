@@ -113,6 +113,6 @@ func (r *Registry) MarkDrained(ctx context.Context, node string, drained, retire
 
 // SetPolicy replaces the fleet's roles file.
 func (r *Registry) SetPolicy(ctx context.Context, rules Policy) error {
-	_, err := r.put(ctx, nil, prefix+policyKey, rules)
+	_, err := r.transact(ctx, nil, put(prefix+policyKey, rules))
 	return err
 }

@@ -40,7 +40,7 @@ func (r *Registry) Launched(uid uint32, key string) messages.TaskID {
 func (r *Registry) Stale(node string, id messages.TaskID) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.stale[Copy{node, id}]
+	return r.stale[Copy{node, id}] != 0
 }
 
 // Node returns a node, which has no address if it is unknown.

@@ -8,9 +8,10 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -63,6 +64,7 @@ func staleName(node string, id messages.TaskID) string { return node + "/" + str
 type Registry struct {
 	client   *clientv3.Client
 	inFlight *semaphore.Weighted
+	session  atomic.Pointer[Session]
 
 	numbering *semaphore.Weighted
 	block     block
@@ -143,31 +145,19 @@ func (r *Registry) Reach(ctx context.Context, revision int64) error {
 	}
 }
 
-// transact returns once the copy shows whatever decided the transaction. An error is not a "no".
+// transact is that of the latest session.
 func (r *Registry) transact(ctx context.Context, conditions []clientv3.Cmp, writes ...clientv3.Op) (*clientv3.TxnResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
-	defer cancel()
-	if err := r.inFlight.Acquire(ctx, 1); err != nil {
-		return nil, err
+	s := r.session.Load()
+	if s == nil {
+		return nil, errors.New("the node has yet to join the fleet")
 	}
-	defer r.inFlight.Release(1)
-	// The tick must not be nested when there are writes: etcd holds only an outer put to its quota.
-	guard, tick := r.guard(), clientv3.OpPut(prefix+clockKey, "")
-	response, err := r.client.Txn(ctx).If(slices.Concat(guard, conditions)...).Then(append(writes, tick)...).Else(clientv3.OpTxn(guard, []clientv3.Op{tick}, nil)).Commit()
-	if err != nil || !response.Succeeded && !response.Responses[0].GetResponseTxn().GetSucceeded() {
-		return nil, cmp.Or(err, ErrRestored)
-	}
-	return response, r.Reach(ctx, response.Header.Revision)
+	return s.transact(ctx, conditions, writes...)
 }
 
-// put writes a value as JSON, with any more writes, and says whether the conditions held.
-func (r *Registry) put(ctx context.Context, conditions []clientv3.Cmp, key string, value any, more ...clientv3.Op) (held bool, _ error) {
-	text, err := json.Marshal(value)
-	if err != nil {
-		return false, err
-	}
-	response, err := r.transact(ctx, conditions, append(more, clientv3.OpPut(key, string(text)))...)
-	return err == nil && response.Succeeded, err
+// put writes plain data, which always encodes, as JSON.
+func put(key string, value any, options ...clientv3.OpOption) clientv3.Op {
+	text, _ := json.Marshal(value)
+	return clientv3.OpPut(key, string(text), options...)
 }
 
 func absent(key string) clientv3.Cmp { return clientv3.Compare(clientv3.CreateRevision(key), "=", 0) }

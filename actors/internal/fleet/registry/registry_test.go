@@ -2,6 +2,7 @@ package registry
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -126,28 +127,45 @@ func TestOnlyTheSameDaemonTakesOverALease(t *testing.T) {
 	}
 }
 
-func TestARestartedLeaderFencesOffItsEarlierWrites(t *testing.T) {
+func TestARestartedDaemonFencesOffItsEarlierWrites(t *testing.T) {
 	t.Parallel()
-	etcd := etcdtest.Start(t)
-	lead := func() (*Registry, *Session, Term, Fence) {
-		r, session := join(t, etcd, "node")
-		term, err := session.Campaign(t.Context())
-		check(t, err)
-		fence, err := session.Proclaim(t.Context(), term)
-		check(t, err)
-		return r, session, term, fence
-	}
-	_, first, term, before := lead()
-	first.Close()
-	r, _, resumed, after := lead()
-	if resumed != term {
-		t.Errorf("the term is %v, want %v", resumed, term)
-	}
-	if _, err := r.Commit(t.Context(), before, queued("late", "", "")); !errors.Is(err, ErrDeposed) {
-		t.Errorf("a write from before the restart gave %v", err)
-	}
-	_, err := r.Commit(t.Context(), after, queued("new", "", ""))
+	etcd, ctx := etcdtest.Start(t), t.Context()
+	before, first := join(t, etcd, "node")
+	term, err := first.Campaign(ctx)
 	check(t, err)
+	after, _ := join(t, etcd, "node")
+
+	_, binding := before.Commit(ctx, term.Fence(), queued("late", "", ""))
+	_, submission := before.Commit(ctx, nil, queued("late", "", ""))
+	for what, err := range map[string]error{"a binding": binding, "a submission": submission, "a report": first.Report(ctx, Report{Address: "late"})} {
+		if !errors.Is(err, errLeaseEnded) {
+			t.Errorf("%s from before the restart gave %v", what, err)
+		}
+	}
+	_, err = after.Commit(ctx, term.Fence(), queued("new", "", ""))
+	if check(t, err); after.Task("late") != nil || after.Node("node").Address == "late" {
+		t.Error("a late write was made")
+	}
+}
+
+func TestALatePurgeLeavesANewerMark(t *testing.T) {
+	t.Parallel()
+	etcd, ctx := etcdtest.Start(t), t.Context()
+	r, _ := join(t, etcd, "other")
+	mark := func() {
+		_, err := r.transact(ctx, nil, put(key(staleFolder, staleName("node", "task")), nil))
+		check(t, err)
+	}
+	mark()
+	behind, session := join(t, etcd, "node")
+	session.Close() // Its copy stays as it was when a late write was sent.
+	check(t, r.Purged(ctx, "node", "task"))
+	mark()
+	behind.revision = math.MaxInt64
+	check(t, behind.Purged(ctx, "node", "task"))
+	if check(t, r.Sync(ctx)); !r.Stale("node", "task") {
+		t.Error("the newer mark is gone")
+	}
 }
 
 func TestASummaryHasNoEnvironment(t *testing.T) {

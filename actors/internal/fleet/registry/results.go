@@ -29,8 +29,7 @@ func leaveResult(task *Entry) clientv3.Op {
 	if task.Outcome != nil {
 		left.State, left.Code = task.Outcome.State, task.Outcome.Code
 	}
-	text, _ := json.Marshal(left) // It has only a string and a number.
-	return clientv3.OpPut(resultKey(task.Array, task.ID), string(text))
+	return put(resultKey(task.Array, task.ID), left)
 }
 
 func (s *state) takeResult(name string, value []byte, put bool) {

@@ -21,12 +21,16 @@ func TestAResultBarsItsTaskUntilItsArrayIsGone(t *testing.T) {
 		edit.After.Array, edit.Submission = array, []byte("{}")
 		return edit
 	}
-	commit(queued("a", "", ""), queued("ab", "", ""), index("a"), index("ab"))
+	commit(queued("a", "", ""), queued("ab", "", ""))
+	commit(index("a"), index("ab"))
 	commit(Edit{Before: r.Task("a")}, Edit{Before: r.Task("a-0")}, Edit{Before: r.Task("ab-0")})
 	if commit(index("ab")) {
 		t.Error("a late submission has brought a task back")
 	}
 	if r.dropResults(t.Context()); r.Result("a-0") != nil || r.Result("ab-0") == nil {
 		t.Errorf("these results are left: %v", r.results)
+	}
+	if commit(index("a")) {
+		t.Error("a late submission has outlasted its array")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -32,10 +33,13 @@ type presence struct {
 type Session struct {
 	registry *Registry
 	name     string
-	lease    *concurrency.Session
-	ctx      context.Context
-	end      context.CancelCauseFunc
-	watched  chan struct{}
+	// joined is the revision of the node's presence, which each Join writes. Every write is fenced
+	// by it: a daemon that restarts keeps its lease and term, while etcd may have yet to receive what it sent.
+	joined  int64
+	lease   *concurrency.Session
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	watched chan struct{}
 }
 
 // Join reads the fleet's state afresh, and makes the node live. It takes over the
@@ -55,7 +59,7 @@ func (r *Registry) Join(ctx context.Context, name, instance string, report Repor
 	if err := r.load(ctx); err != nil {
 		return nil, err
 	}
-	s := &Session{registry: r, name: name, watched: make(chan struct{})}
+	s := &Session{registry: r, name: name, joined: revision, watched: make(chan struct{})}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	if s.lease, err = concurrency.NewSession(r.client, concurrency.WithLease(lease), concurrency.WithContext(s.ctx)); err != nil {
 		s.end(err)
@@ -67,13 +71,13 @@ func (r *Registry) Join(ctx context.Context, name, instance string, report Repor
 		s.end(r.watch(s.ctx))
 	}()
 
-	live := key(liveFolder, name)
-	text, _ := json.Marshal(mine) // It has only strings.
-	unchanged := clientv3.Compare(clientv3.ModRevision(live), "=", revision)
-	if err := s.write(s.ctx, unchanged, report, clientv3.OpPut(live, string(text), clientv3.WithLease(lease))); err != nil {
+	response, err := s.transact(s.ctx, nil, put(key(liveFolder, name), mine, clientv3.WithLease(lease)), put(key(nodesFolder, name), report))
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
+	s.joined = response.Header.Revision
+	r.session.Store(s)
 	return s, nil
 }
 
@@ -103,16 +107,35 @@ func (s *Session) Context() context.Context { return s.ctx }
 
 // Report replaces the node's report.
 func (s *Session) Report(ctx context.Context, report Report) error {
-	return s.write(ctx, clientv3.Compare(clientv3.LeaseValue(key(liveFolder, s.name)), "=", s.lease.Lease()), report)
+	_, err := s.transact(ctx, nil, put(key(nodesFolder, s.name), report))
+	return err
 }
 
-func (s *Session) write(ctx context.Context, condition clientv3.Cmp, report Report, more ...clientv3.Op) error {
-	held, err := s.registry.put(ctx, []clientv3.Cmp{condition}, key(nodesFolder, s.name), report, more...)
-	if err == nil && !held {
-		s.end(errLeaseEnded)
-		return errLeaseEnded
+// transact returns once the copy shows whatever decided the transaction. An error is not a "no".
+func (s *Session) transact(ctx context.Context, conditions []clientv3.Cmp, writes ...clientv3.Op) (*clientv3.TxnResponse, error) {
+	r := s.registry
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	if err := r.inFlight.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
-	return err
+	defer r.inFlight.Release(1)
+	guard, tick := r.guard(), clientv3.OpPut(prefix+clockKey, "")
+	current := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(key(liveFolder, s.name)), "=", s.joined)}
+	// The tick must not be nested when there are writes: etcd holds only an outer put to its quota.
+	response, err := r.client.Txn(ctx).If(slices.Concat(guard, current, conditions)...).Then(append(writes, tick)...).
+		Else(clientv3.OpTxn(guard, []clientv3.Op{tick}, nil), clientv3.OpTxn(current, nil, nil)).Commit()
+	switch {
+	case err != nil:
+		return nil, err
+	case response.Succeeded:
+	case !response.Responses[0].GetResponseTxn().GetSucceeded():
+		return nil, ErrRestored
+	case !response.Responses[1].GetResponseTxn().GetSucceeded():
+		s.end(errLeaseEnded)
+		return nil, errLeaseEnded
+	}
+	return response, r.Reach(ctx, response.Header.Revision)
 }
 
 // Campaign returns when the node leads. If ctx ends first it withdraws, which waits for etcd or Close.
@@ -121,19 +144,7 @@ func (s *Session) Campaign(ctx context.Context) (Term, error) {
 	if err := election.Campaign(ctx, s.name); err != nil {
 		return Term{}, err
 	}
-	return Term{Node: s.name, Key: election.Key(), Revision: election.Rev()}, nil
-}
-
-// Proclaim returns a new allocator's fence, which holds until the term ends or is proclaimed again.
-// A node that restarts keeps its term, while etcd may have yet to receive what its last allocator sent.
-func (s *Session) Proclaim(ctx context.Context, term Term) (Fence, error) {
-	response, err := s.registry.transact(ctx, term.Fence(), clientv3.OpPut(term.Key, term.Node, clientv3.WithLease(s.lease.Lease())))
-	if err != nil {
-		return nil, err
-	} else if !response.Succeeded {
-		return nil, ErrDeposed
-	}
-	return Fence{clientv3.Compare(clientv3.ModRevision(term.Key), "=", response.Header.Revision)}, nil
+	return Term{s.name, election.Key(), election.Rev()}, nil
 }
 
 // Close leaves the lease to run out, or to be taken over.

@@ -28,8 +28,9 @@ type state struct {
 	tasks map[messages.TaskID]*Entry
 	keys  map[string]messages.TaskID
 	// names has the keys of namesFolder, by the name that they begin with.
-	names   map[string]map[string]messages.TaskID
-	stale   map[Copy]bool
+	names map[string]map[string]messages.TaskID
+	// stale has the revision of each mark.
+	stale   map[Copy]int64
 	results map[messages.TaskID]result
 	// nodes may have one that has no report, and so no address.
 	nodes      map[string]Node
@@ -48,7 +49,7 @@ type state struct {
 func newState() state {
 	return state{
 		advanced: make(chan struct{}), present: map[string]bool{}, tasks: map[messages.TaskID]*Entry{}, results: map[messages.TaskID]result{},
-		names: map[string]map[string]messages.TaskID{}, keys: map[string]messages.TaskID{}, stale: map[Copy]bool{},
+		names: map[string]map[string]messages.TaskID{}, keys: map[string]messages.TaskID{}, stale: map[Copy]int64{},
 		nodes: map[string]Node{}, candidates: map[string]Term{}, loads: map[uint32]Load{}, followers: map[messages.TaskID]map[*Follower]bool{},
 	}
 }
@@ -132,7 +133,7 @@ func (s *state) take(pair *mvccpb.KeyValue, put bool, news *News) {
 		set(s.keys, name, messages.TaskID(pair.Value), put)
 	case staleFolder:
 		node, id, _ := strings.Cut(name, "/")
-		if set(s.stale, Copy{node, messages.TaskID(id)}, true, put); put {
+		if set(s.stale, Copy{node, messages.TaskID(id)}, pair.ModRevision, put); put {
 			news.Stale = append(news.Stale, Copy{node, messages.TaskID(id)})
 		}
 	case resultsFolder:
@@ -144,7 +145,7 @@ func (s *state) take(pair *mvccpb.KeyValue, put bool, news *News) {
 	case nodesFolder, liveFolder, drainedFolder:
 		s.takeNode(folder, name, pair.Value, put, news)
 	case leaderFolder:
-		set(s.candidates, name, Term{Node: string(pair.Value), Key: string(pair.Key), Revision: pair.CreateRevision}, put)
+		set(s.candidates, name, Term{string(pair.Value), string(pair.Key), pair.CreateRevision}, put)
 	case policyKey:
 		if s.policy = nil; json.Unmarshal(pair.Value, &s.policy) == nil {
 			news.Policy = s.policy

@@ -259,6 +259,7 @@ func TestAMachineJoinsAFleetWithItsTasks(t *testing.T) {
 	n.awaitPlace(n.submit(marking("later"), "--name=later", "--gpus=1"), "number 2")
 
 	n.stop()
+	etcd.Restart("--listen-client-urls", plain, "--advertise-client-urls", plain) // Now it has the fleet's data.
 	etcd.Restart("--client-cert-auth=false", "--trusted-ca-file=")
 	wantContains(t, "the refusal", n.tryStart().wantCode(1).stderr, "berth: etcd at "+etcd.URL(), "no certificate", "--client-cert-auth")
 	etcd.Restart()
