@@ -63,7 +63,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc) (stop fu
 		}
 		a.visit(nil, due...)
 		if due = nil; len(news.Nodes) > 0 && !a.Node(a.Name).Live {
-			end(errors.New("the node's lease has ended"))
+			end(registry.ErrLeaseEnded)
 		}
 	})
 	a.work.Go(func() { end(a.keepReporting(ctx)) })

@@ -243,6 +243,8 @@ func (m *Member) down(cause error) error {
 		return cause
 	case fault != nil:
 		return errdefs.NotNow.Wrap(fault)
+	case errors.Is(cause, registry.ErrLeaseEnded):
+		return errdefs.NotNow.Wrap(cause)
 	case errors.Is(cause, context.DeadlineExceeded):
 		return fmt.Errorf("%w at %s", ErrEtcdDown, strings.Join(m.Etcd, ","))
 	}

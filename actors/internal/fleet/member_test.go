@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -10,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/berth/berth/actors/etcdtest"
@@ -229,9 +232,36 @@ func TestANodeThatCannotJoinSaysWhy(t *testing.T) {
 	etcd.Kill()
 	m := startMember(t, etcd, newShakyHost("gpu1", nil))
 	defer m.Close()
-	for deadline := time.Now().Add(time.Minute); !strings.Contains(m.Joined().Error(), "nothing listens"); time.Sleep(10 * time.Millisecond) {
+	await(t, m, func() bool { return strings.Contains(m.Joined().Error(), "nothing listens") })
+}
+
+func TestANodeTakesTheLeadWhileEtcdIsFull(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.StartWith(t, etcdtest.Options{Flags: []string{"--quota-backend-bytes=2000000"}})
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{etcd.URL()}, TLS: etcd.TLS()})
+	check(t, err)
+	defer client.Close()
+	first := startMember(t, etcd, newShakyHost("first", nil))
+	await(t, first, func() bool { return first.leading.Load() != nil })
+	next := startMember(t, etcd, newShakyHost("next", nil))
+	defer next.Close()
+	await(t, next, func() bool {
+		candidates, err := client.Get(t.Context(), fleetPrefix+"leader/", clientv3.WithPrefix())
+		return err == nil && candidates.Count == 2
+	})
+	await(t, first, func() bool {
+		_, err := client.Put(t.Context(), "filler", strings.Repeat("#", 200_000))
+		return errors.Is(err, rpctypes.ErrNoSpace)
+	})
+	first.Close()
+	await(t, next, func() bool { return next.leading.Load() != nil })
+}
+
+func await(t *testing.T, m *Member, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatal(m.Joined())
+			t.Fatalf("still waiting, and %s says: %v", m.Name, m.Joined())
 		}
 	}
 }

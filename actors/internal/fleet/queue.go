@@ -44,13 +44,13 @@ func (m *Member) Submit(ctx context.Context, record store.Record) error {
 	}
 	edit := registry.Edit{After: entry, Submission: submission}
 	for m.Task(record.ID) == nil && m.Result(record.ID) == nil {
-		switch {
+		switch edit.Array = m.Task(record.Array); {
 		case record.Array == "":
 		case m.Recovering():
 			return errors.New("etcd has been restored, and the nodes are entering their tasks again") // One may have this one.
 		case m.Stale(m.Name, record.Array):
 			return registry.Removed(record.Array) // Its tasks' results may have gone with it.
-		case m.Task(record.Array) == nil:
+		case edit.Array == nil:
 			return errors.New("the node has yet to enter the array in the fleet")
 		}
 		entry.Epoch = m.Watermark().Epoch
@@ -59,7 +59,9 @@ func (m *Member) Submit(ctx context.Context, record store.Record) error {
 			return err
 		}
 		made, err := m.Commit(ctx, nil, edit)
-		if err != nil {
+		if errors.Is(err, registry.ErrLeaseEnded) {
+			return fmt.Errorf("%w; try again", m.down(err))
+		} else if err != nil {
 			return fmt.Errorf("%w; the task may have been queued all the same, so look for %s when etcd works", m.down(err), record.ID)
 		}
 		if made {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/actors/internal/fleet/registry"
@@ -64,9 +65,10 @@ func (a *agent) report(ctx context.Context, withImages bool) error {
 	if time.Since(a.reportedAt) < rewordInterval && maps.EqualFunc(stored.OutOfUse, report.OutOfUse, func(string, string) bool { return true }) {
 		compared.OutOfUse = stored.OutOfUse
 	}
-	if compared.Same(stored) {
+	if compared.Same(stored) && !a.reportedAt.IsZero() {
 		return nil
 	}
+	a.reportedAt = time.Time{} // If this fails, the copy may be behind.
 	if err := a.session.Report(ctx, report); err != nil {
 		return err
 	}
@@ -89,8 +91,10 @@ func (a *agent) images(ctx context.Context) []string {
 func (a *agent) scan(ctx context.Context, images []string) (registry.Report, error) {
 	node, err := a.host.Report(ctx)
 	report := registry.Report{
-		Address: a.Advertise, Version: a.Version, MilliCPUs: node.Capacity.MilliCPUs, MemoryBytes: node.Capacity.MemoryBytes, Reserved: node.Reserved, Fault: node.Fault,
-		Broken: node.Broken, OutOfUse: node.OutOfUse, Cooling: node.Cooling, Images: images, RolesSum: checksum(a.rules.own.Load()),
+		Address: a.Advertise, Version: a.Version, MilliCPUs: node.Capacity.MilliCPUs, MemoryBytes: node.Capacity.MemoryBytes, Reserved: node.Reserved,
+		// Only valid text comes back from etcd as it was written.
+		Fault: strings.ToValidUTF8(node.Fault, "?"), Broken: strings.ToValidUTF8(node.Broken, "?"),
+		OutOfUse: node.OutOfUse, Cooling: node.Cooling, Images: images, RolesSum: checksum(a.rules.own.Load()),
 	}
 	if images == nil {
 		report.Images = a.Node(a.Name).Images

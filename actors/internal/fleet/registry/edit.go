@@ -38,6 +38,8 @@ type Edit struct {
 	Before, After *Entry
 	// Submission goes with a new task.
 	Submission []byte
+	// Array is that of a new task. It must be unchanged too, or a late write could outlast its stop or removal.
+	Array *Entry
 	// Members are made with a gang's placement. Such an edit must come first, and is then sent alone.
 	Members []*Entry
 	// Abandon marks the copy of Before's holder as stale.
@@ -108,8 +110,8 @@ func (e Edit) transaction() (op clientv3.Op, size int, err error) {
 	if e.Submission != nil {
 		writes = append(writes, clientv3.OpPut(submissionPrefix+id, string(e.Submission)))
 	}
-	if e.Submission != nil && task.Array != "" { // The results go when the array has.
-		conditions = append(conditions, absent(resultKey(task.Array, task.ID)), clientv3.Compare(clientv3.CreateRevision(key(tasksFolder, string(task.Array))), ">", 0))
+	if e.Array != nil {
+		conditions = append(conditions, absent(resultKey(task.Array, task.ID)), clientv3.Compare(clientv3.ModRevision(key(tasksFolder, string(task.Array))), "=", e.Array.revision))
 	}
 	if e.Before == nil && task.Key != "" {
 		conditions, writes = append(conditions, absent(launch)), append(writes, clientv3.OpPut(launch, id))

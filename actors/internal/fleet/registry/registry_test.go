@@ -138,7 +138,7 @@ func TestARestartedDaemonFencesOffItsEarlierWrites(t *testing.T) {
 	_, binding := before.Commit(ctx, term.Fence(), queued("late", "", ""))
 	_, submission := before.Commit(ctx, nil, queued("late", "", ""))
 	for what, err := range map[string]error{"a binding": binding, "a submission": submission, "a report": first.Report(ctx, Report{Address: "late"})} {
-		if !errors.Is(err, errLeaseEnded) {
+		if !errors.Is(err, ErrLeaseEnded) {
 			t.Errorf("%s from before the restart gave %v", what, err)
 		}
 	}

@@ -18,11 +18,12 @@ func TestAResultBarsItsTaskUntilItsArrayIsGone(t *testing.T) {
 	}
 	index := func(array messages.TaskID) Edit {
 		edit := queued(array+"-0", "", "")
-		edit.After.Array, edit.Submission = array, []byte("{}")
+		edit.After.Array, edit.Array, edit.Submission = array, r.Task(array), []byte("{}")
 		return edit
 	}
 	commit(queued("a", "", ""), queued("ab", "", ""))
-	commit(index("a"), index("ab"))
+	late := index("a")
+	commit(late, index("ab"))
 	commit(Edit{Before: r.Task("a")}, Edit{Before: r.Task("a-0")}, Edit{Before: r.Task("ab-0")})
 	if commit(index("ab")) {
 		t.Error("a late submission has brought a task back")
@@ -30,7 +31,7 @@ func TestAResultBarsItsTaskUntilItsArrayIsGone(t *testing.T) {
 	if r.dropResults(t.Context()); r.Result("a-0") != nil || r.Result("ab-0") == nil {
 		t.Errorf("these results are left: %v", r.results)
 	}
-	if commit(index("a")) {
+	if commit(late) {
 		t.Error("a late submission has outlasted its array")
 	}
 }

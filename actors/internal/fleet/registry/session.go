@@ -21,7 +21,8 @@ const loadPage = 2000
 // ErrNameInUse keeps a second daemon from a node's name.
 var ErrNameInUse = errors.New("is in use")
 
-var errLeaseEnded = errors.New("the node's lease has ended")
+// ErrLeaseEnded ends a session, and refuses its writes.
+var ErrLeaseEnded = errors.New("this node's lease in etcd has ended, and it is joining the fleet again")
 
 // A presence says which daemon has a name.
 type presence struct {
@@ -65,7 +66,7 @@ func (r *Registry) Join(ctx context.Context, name, instance string, report Repor
 		s.end(err)
 		return nil, err
 	}
-	context.AfterFunc(s.lease.Ctx(), func() { s.end(errLeaseEnded) })
+	context.AfterFunc(s.lease.Ctx(), func() { s.end(ErrLeaseEnded) })
 	go func() {
 		defer close(s.watched)
 		s.end(r.watch(s.ctx))
@@ -132,8 +133,8 @@ func (s *Session) transact(ctx context.Context, conditions []clientv3.Cmp, write
 	case !response.Responses[0].GetResponseTxn().GetSucceeded():
 		return nil, ErrRestored
 	case !response.Responses[1].GetResponseTxn().GetSucceeded():
-		s.end(errLeaseEnded)
-		return nil, errLeaseEnded
+		s.end(ErrLeaseEnded)
+		return nil, ErrLeaseEnded
 	}
 	return response, r.Reach(ctx, response.Header.Revision)
 }
