@@ -1476,7 +1476,7 @@ func (x *GetHistoryResponse) GetWholeSince() *timestamppb.Timestamp {
 // A Hold is a time for which an attempt had the same GPUs.
 type Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only its id, name, user, attempt, node and place in an array.
+	// Only its id, name (or its array's or gang's), user, attempt, node and place in an array.
 	Task *Task `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	// UUIDs.
 	Gpus []string `protobuf:"bytes,2,rep,name=gpus,proto3" json:"gpus,omitempty"`

@@ -79,7 +79,8 @@ func ArrayMember(array store.Record, n, index int) store.Record {
 	env["BERTH_ARRAY_NUMBER"] = strconv.FormatUint(array.Number, 10)
 	spec.Name, spec.Array, spec.After, spec.Notify, spec.Env = "", nil, nil, nil, env
 	return store.Record{
-		ID: id, Number: array.MemberNumber(n), UID: array.UID, User: array.User, Confined: array.Confined, Admin: array.Admin, Role: array.Role, Array: array.ID, Index: index,
+		ID: id, Number: array.MemberNumber(n), UID: array.UID, User: array.User, Confined: array.Confined, Admin: array.Admin, Role: array.Role,
+		Array: array.ID, Index: index, ArrayName: array.Spec.GetName(),
 		Spec: store.Spec{TaskSpec: spec}, Trace: messages.NewTrace(), SandboxDirectory: array.SandboxDirectory,
 		CreatedAt: time.Now().Round(0), Placement: array.Placement, RegistryAuth: array.RegistryAuth,
 		Facts: lifecycle.Facts{

@@ -69,3 +69,11 @@ func TestAnArrayWouldResubmitOnlyWhatItHasNotCounted(t *testing.T) {
 		t.Error("it would resubmit a task of an earlier attempt")
 	}
 }
+
+func TestTheHoldOfAnArraysTaskHasTheArraysName(t *testing.T) {
+	member := ArrayMember(store.Record{ID: "array", Spec: store.Spec{TaskSpec: &berthv1.TaskSpec{Name: "sweep"}}}, 0, 5)
+	member.Facts.Attempt.HeldSince, member.Facts.Attempt.GPUs = time.Now(), []lifecycle.GPU{{UUID: "X"}}
+	if hold, _ := member.Hold(); hold.Name != "sweep" || hold.Index != 5 {
+		t.Errorf("got %+v", hold)
+	}
+}

@@ -26,7 +26,7 @@ func (m *Member) submission(ctx context.Context, entry *registry.Entry) (store.R
 	if err != nil {
 		return record, err
 	}
-	record.ID, record.Key, record.Array, record.Index = entry.ID, "", entry.Array, entry.Index
+	record.ID, record.Key, record.Array, record.Index, record.ArrayName = entry.ID, "", entry.Array, entry.Index, record.Spec.GetName()
 	record.CreatedAt, record.Trace, record.Placement = entry.CreatedAt, entry.Trace, new(entry.Placement)
 	record.Spec.TaskSpec = registry.MemberSpec(record.Spec.TaskSpec)
 	record.Facts.Policy = lifecycle.PolicyOf(record.Spec.TaskSpec)

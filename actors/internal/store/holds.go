@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"time"
@@ -43,7 +44,7 @@ func (r Record) Hold() (_ Hold, holds bool) {
 		gpus = gpus[:min(resize.Had, len(gpus))] // Those that it gains come last, and count once that is settled.
 	}
 	return Hold{
-		Task: r.ID, Attempt: attempt.Number, Name: r.Spec.GetName(), UID: r.UID, User: r.User, Array: r.Array, Index: r.Index,
+		Task: r.ID, Attempt: attempt.Number, Name: cmp.Or(r.ArrayName, r.Spec.GetName()), UID: r.UID, User: r.User, Array: r.Array, Index: r.Index,
 		GPUs: gpus, Share: r.Spec.GetGpus().GetShare(), From: attempt.HeldSince,
 	}, true
 }

@@ -45,8 +45,10 @@ type Record struct {
 	// Ancestors are the attempts that this task is nested in, from the top.
 	Ancestors []messages.AttemptID `json:"ancestors,omitempty"`
 	// Array is the array or the gang that submitted this task, as its Index.
-	Array     messages.TaskID `json:"array,omitempty"`
-	Index     int             `json:"index,omitempty"`
+	Array messages.TaskID `json:"array,omitempty"`
+	Index int             `json:"index,omitempty"`
+	// ArrayName is for the task's holds, which outlast the array.
+	ArrayName string          `json:"arrayName,omitempty"`
 	Role      string          `json:"role"`
 	CreatedAt time.Time       `json:"createdAt"`
 	Spec      Spec            `json:"spec"`

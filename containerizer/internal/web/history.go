@@ -32,7 +32,7 @@ type history struct {
 	wholes
 }
 
-// newHistory asks for each array or gang once, so a name outlasts its removal until the daemon stops.
+// newHistory asks for each array or gang once.
 func newHistory(source view.View) *view.Memo[history] {
 	var known wholes
 	return view.NewMemo(frameLife, func(ctx context.Context) (history, error) {
@@ -48,7 +48,7 @@ func newHistory(source view.View) *view.Memo[history] {
 			}
 			whole, asked := known[id]
 			if !asked {
-				whole, _ = source.Task(ctx, view.Anonymous, id) // Without it, its id serves.
+				whole, _ = source.Task(ctx, view.Anonymous, id) // Without it, the name in the hold serves.
 			}
 			needed[id] = whole
 		}

@@ -80,8 +80,9 @@ func TestArraysAndGangsGiveTheirTasksTheirNames(t *testing.T) {
 	for _, task := range []*berthv1.Task{of("a", 7), of("g", 1), of("removed", 3)} {
 		node.holds = append(node.holds, &berthv1.Hold{Task: task, Gpus: []string{"X"}})
 	}
+	node.holds[2].Task.Name = "gone"
 	site := serve(t, node)
-	await(t, site, http.StatusOK, "<title>sweep[7], of ada", `"?task=g" tabindex="-1"><title>pair, of ada`, "<title>removed[3], of ada")
+	await(t, site, http.StatusOK, "<title>sweep[7], of ada", `"?task=g" tabindex="-1"><title>pair, of ada`, "<title>gone[3], of ada")
 	if page := await(t, site+"?q=ada/sweep[8]", http.StatusOK, ">sweep[8]<"); strings.Contains(page, "[9]") {
 		t.Errorf("the search found another of the array's tasks:\n%s", page)
 	}
