@@ -136,6 +136,29 @@ func TestSlurmsScriptsRunAsTheyAre(t *testing.T) {
 		u.await("sacct -nP -o State -j "+id, "CANCELLED")
 	})
 
+	as("MailThatCannotBeSentHoldsUpNoJob", func(t *testing.T, u slurmUser) {
+		wantContains(t, "the note", u.shell("sbatch -W --mail-type=ALL --wrap true").wantCode(0).stderr, "--mail-type has no effect", "no --notify-command")
+		u.shell("sbatch --mail-type=ALL -G 5 --wrap true").wantRefusal(1, "5")
+	})
+
+	as("SrunGivesAShell", func(t *testing.T, u slurmUser) {
+		u.shell("srun --pty sh").wantRefusal(1, "--pty", "not a terminal")
+		for _, tasks := range []string{"1", "2"} {
+			terminal := u.onTerminal(u.shellCommand("PS1='job> ' exec srun -n" + tasks + " --gres=gpu:1 --pty sh"))
+			terminal.sees("job> ")
+			terminal.awaitRaw()
+			terminal.press("echo $(stty size) $SLURM_PROCID/$SLURM_NTASKS on $CUDA_VISIBLE_DEVICES\r")
+			terminal.sees("24 91 0/" + tasks + " on 0")
+			// Ctrl-C is for what the shell runs, and does not end the job.
+			terminal.press("sh -c 'echo a$((1+1)); exec sleep 9999'\r")
+			terminal.sees("a2")
+			terminal.press("\x03")
+			terminal.sees("^C")
+			terminal.press("exit 7\r")
+			terminal.leaves(7)
+		}
+	})
+
 	as("TheManualsExample", func(t *testing.T, u slurmUser) {
 		u.save("train.py", "")
 		check(t, os.WriteFile(u.folder+"/bin/python", []byte("#!/bin/sh\necho $* on $CUDA_VISIBLE_DEVICES\n"), 0o755))
@@ -143,6 +166,30 @@ func TestSlurmsScriptsRunAsTheyAre(t *testing.T) {
 		u.sh(blocks(t, "docs/users/slurm.md", "sh")...)
 		u.await("cat train-*.out", "train.py on 0,1")
 	})
+}
+
+func TestMailTypeAsksForNotices(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, sharedEngine(t), oneGPU)
+	n.useNotifyCommand("")
+	n.start()
+	u := n.slurmUser(t)
+	u.save("job.sh", steps("#!/bin/sh", "#SBATCH --mail-type=begin", "#SBATCH --mail-type=FAIL,TIME_LIMIT", "exit $1"))
+	submit := func(args string) (id, notes string) {
+		result := u.shell(`scontrol -o show job "$(sbatch -W --parsable ` + args + `)"`).wantCode(0)
+		_, id, _ = strings.Cut(result.stdout, "BerthTask=")
+		return id[:16], result.stderr
+	}
+	silent, _ := submit("--mail-type=NONE job.sh 3")
+	for args, events := range map[string][]string{"job.sh 0": {"start"}, "job.sh 3": {"start", "fail"}, "--mail-type=END job.sh 0": {"start", "end"}} {
+		id, notes := submit(args)
+		wantEqual(t, "the notes", notes, "")
+		n.awaitNotices(id, events...)
+	}
+	all, notes := submit("--mail-type=ALL,TIME_LIMIT_80 --mail-user=a@example.com --wrap true")
+	wantContains(t, "the notes", notes, "passed over", "--mail-user --mail-type=TIME_LIMIT_80")
+	n.awaitNotices(all, "start", "end")
+	n.awaitNotices(silent)
 }
 
 func TestSubmititRunsItsJobs(t *testing.T) {

@@ -31,12 +31,13 @@ var jobGrammar = grammar{
 	honoured: []string{
 		"job-name= J", "time= t", "signal=", "dependency= d", "chdir= D", "export=", "output= o", "error= e", "input= i", "open-mode=",
 		"nodes= N", "ntasks= n", "ntasks-per-node=", "tasks-per-node=", "cpus-per-task= c", "cpus-per-gpu=", "mem=", "mem-per-cpu=", "mem-per-gpu=",
-		"gres=", "gpus= G", "gpus-per-node=", "gpus-per-task=", "gpu-bind=", "distribution= m", "exclusive?", "nodelist= w", "exclude= x", "quiet Q",
+		"gres=", "gpus= G", "gpus-per-node=", "gpus-per-task=", "gpu-bind=", "distribution= m", "exclusive?", "nodelist= w", "exclude= x",
+		"mail-type=", "quiet Q",
 	},
 	passed: []string{
 		"partition= p", "qos= q", "account= A", "constraint= C", "prefer=", "reservation=", "clusters= M", "licenses= L", "tmp=", "switches=",
 		"time-min=", "nice?", "hint=", "threads-per-core=", "cores-per-socket=", "sockets-per-node=", "ntasks-per-core=", "ntasks-per-socket=",
-		"mem-bind=", "gres-flags=", "oversubscribe s", "mail-type=", "mail-user=",
+		"mem-bind=", "gres-flags=", "oversubscribe s", "mail-user=",
 	},
 	moot: []string{"comment=", "wckey=", "verbose v"},
 }
@@ -73,6 +74,9 @@ func (f *front) request(ctx context.Context, r *reader, name string, args []stri
 		return nil, err
 	}
 	if err := f.warn(ctx, r, warning, spec); err != nil {
+		return nil, err
+	}
+	if err := f.notify(ctx, r, spec); err != nil {
 		return nil, err
 	}
 	f.notePassed(r)
