@@ -39,14 +39,17 @@ func Read(name string, from io.Reader, maxBytes int64) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s: %w: save the file as UTF-8", name, err)
 	}
-	// Files that were joined with cat have a mark at the start of each.
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded))
-	lines := strings.Split(text, "\n")
+	// A lone \r ends lines only in a file with no \n. In any other it is data, as in a script that strips them.
+	lines := strings.Split(string(decoded), "\n")
+	if len(lines) == 1 {
+		lines = strings.Split(lines[0], "\r")
+	}
 	for i, line := range lines {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return "", fmt.Errorf("%s:%d: this is not UTF-8: save the file as UTF-8", name, i+1)
 		}
-		lines[i] = strings.TrimLeft(line, "\ufeff")
+		// Files that were joined with cat have a mark at the start of each.
+		lines[i] = strings.TrimLeft(strings.TrimRight(line, "\r"), "\ufeff")
 	}
 	return strings.Join(lines, "\n"), nil
 }

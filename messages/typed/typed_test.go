@@ -17,7 +17,7 @@ func TestEveryWayOfSavingTextReadsTheSame(t *testing.T) {
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")
 	saved := map[string]string{
 		"bom": "\ufeff" + clean, "crlf": windows, "cr": strings.ReplaceAll(clean, "\n", "\r"),
-		"joined": "\ufeff# café 🙂\n\ufeffa: 1\n",
+		"joined": "\ufeff# café 🙂\n\ufeffa: 1\n", "converted twice": strings.ReplaceAll(clean, "\n", "\r\r\n"),
 	}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
 		saved[fmt.Sprint("utf-16", order)], _ = unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)
@@ -26,6 +26,13 @@ func TestEveryWayOfSavingTextReadsTheSame(t *testing.T) {
 		if text, err := typed.Read("f", strings.NewReader(raw), 100); text != clean || err != nil {
 			t.Errorf("%s: got %q, %v", form, text, err)
 		}
+	}
+}
+
+func TestACarriageReturnWithinALineStays(t *testing.T) {
+	const script = "#!/bin/sh\ntr -d '\r' <in >out\n"
+	if text, err := typed.Read("f", strings.NewReader(script), 100); text != script || err != nil {
+		t.Errorf("got %q, %v", text, err)
 	}
 }
 
