@@ -11,11 +11,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
 	"github.com/berth/berth/messages/berthv1"
+	"github.com/berth/berth/messages/typed"
 )
 
 const (
@@ -90,11 +92,11 @@ func addFolder(archive *tar.Writer, folder string) error {
 }
 
 func readIgnored(path string) (*patternmatcher.PatternMatcher, error) {
-	text, err := os.ReadFile(path)
+	text, err := typed.ReadFile(path, maxDockerfileBytes)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	patterns, err := ignorefile.ReadAll(bytes.NewReader(text))
+	patterns, err := ignorefile.ReadAll(strings.NewReader(text))
 	if err != nil {
 		return nil, err
 	}
