@@ -137,7 +137,7 @@ func (f *Flags) Spec(image string, command []string, lookupEnv func(string) (str
 	spec.WarnSignal = one(r, "warn-signal", parseWarnSignal)
 	spec.RequeueAtLimit = one(r, "requeue-at-limit", parseRequeue)
 	spec.Notify = tidyEvents(spec.GetNotify())
-	spec.Array = one(r, "array", parseArray)
+	spec.Array = one(r, "array", ParseArray)
 	spec.Restart = one(r, "restart", parseRestart)
 	spec.StopSignal = int32(one(r, "stop-signal", ParseSignal))
 	spec.StopTimeout = one(r, "stop-timeout", parseSeconds)

@@ -53,7 +53,8 @@ func parseSeconds(text string) (*durationpb.Duration, error) {
 	return durationpb.New(time.Duration(seconds) * time.Second), nil
 }
 
-func parseArray(text string) (*berthv1.ArraySpec, error) {
+// ParseArray reads indexes and ranges, such as 1,3,8-15:4%2.
+func ParseArray(text string) (*berthv1.ArraySpec, error) {
 	valid := true
 	number := func(text string, least int32) int32 {
 		n, err := strconv.ParseUint(text, 10, 31)

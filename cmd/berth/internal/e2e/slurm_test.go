@@ -89,6 +89,9 @@ func TestSlurmsScriptsRunAsTheyAre(t *testing.T) {
 
 		u.save("late.sh", "#!/bin/sh\n#SBATCH --begin=midnight\n")
 		u.shell("sbatch late.sh").wantRefusal(1, "late.sh:2: #SBATCH --begin=midnight", "lacks")
+		for line, script := range map[string]string{":2:": `  #SBATCH -G1`, ":3:": `set -e\n#SBATCH -G1`} {
+			wantContains(t, "the note", u.shell(`printf '#!/bin/sh\n`+script+`\n' | sbatch --test-only`).wantCode(0).stderr, line, "is not read")
+		}
 		u.shell("echo true | sbatch").wantRefusal(1, "#!/bin/bash")
 		u.shell("sbatch -G 5 --wrap true").wantRefusal(1, "5")
 		u.shell("scancel ''").wantRefusal(1, "no job is named")
@@ -117,6 +120,9 @@ func TestSlurmsScriptsRunAsTheyAre(t *testing.T) {
 		other := n.as(bob).slurmUser(t)
 		wantContains(t, "what another user sees", other.sh("squeue"), "sweep")
 		other.shell("scancel "+array).wantRefusal(1, "permission denied")
+
+		u.shell("scontrol update JobId="+array+"_4 TimeLimit=5").wantRefusal(1, "JobId="+array+" ")
+		u.shell("scancel "+array+"_").wantRefusal(1, "not a job's id")
 
 		u.await("cat slurm-"+array+"_1.out", array+" 1 1")
 		u.sh("scancel " + array + "_[3-4] " + array + "_1; touch go")

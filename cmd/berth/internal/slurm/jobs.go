@@ -51,9 +51,7 @@ type jobID struct {
 func parseJobID(text string) (id jobID, err error) {
 	number, indexes, ofArray := strings.Cut(text, "_")
 	if id.number, err = strconv.ParseUint(number, 10, 64); err == nil && ofArray && indexes != "*" {
-		var spec *berthv1.TaskSpec
-		spec, err = runflags.Parse([]string{"--array", strings.Trim(indexes, "[]")})
-		id.indexes = spec.GetArray()
+		id.indexes, err = runflags.ParseArray(strings.Trim(indexes, "[]"))
 	}
 	if err != nil || id.number == 0 {
 		return id, fmt.Errorf("%.60q is not a job's id; write 12, 12_3 or 12_[3-5]", text)
@@ -261,11 +259,28 @@ func keep(jobs []job, r *reader) []job {
 	})
 }
 
+// stateNames are all of Slurm's, which scripts name though no job of berth's is in most of them.
+var stateNames = strings.Fields(`ALL PENDING PD RUNNING R COMPLETING CG COMPLETED CD CANCELLED CA FAILED F TIMEOUT TO OUT_OF_MEMORY OOM
+	BOOT_FAIL BF CONFIGURING CF DEADLINE DL NODE_FAIL NF PREEMPTED PR REQUEUED RQ REQUEUE_FED RF REQUEUE_HOLD RH RESIZING RS
+	RESV_DEL_HOLD RD REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST SUSPENDED S`)
+
+func readStates(r *reader, option string) (states []string) {
+	for _, given := range r.list(option) {
+		name := strings.ToUpper(given)
+		if !slices.Contains(stateNames, name) {
+			r.refuse(option, "there is no state %.40q; use Slurm's names, such as PENDING and RUNNING", given)
+		}
+		states = append(states, name)
+	}
+	return states
+}
+
 // keepStates leaves those in one of the states, or all if there are none.
 func keepStates(jobs []job, states []string) []job {
+	if len(states) == 0 || slices.Contains(states, "ALL") {
+		return jobs
+	}
 	return slices.DeleteFunc(jobs, func(j job) bool {
-		return len(states) > 0 && !slices.ContainsFunc(states, func(wanted string) bool {
-			return slices.Contains([]string{"ALL", j.state().long, j.state().short}, strings.ToUpper(wanted))
-		})
+		return !slices.Contains(states, j.state().long) && !slices.Contains(states, j.state().short)
 	})
 }

@@ -62,8 +62,9 @@ func (f *front) request(ctx context.Context, r *reader, name string, args []stri
 	if limit := read(r, "time", parseTime); limit > 0 {
 		spec.TimeLimit = durationpb.New(limit)
 	}
-	env := environment(spec.GetEnv())
-	env.export(r.last("export"))
+	spec.Array = read(r, "array", runflags.ParseArray)
+	environment(spec.GetEnv()).export(r.last("export"))
+	checkFiles(r)
 	describeRequest(r, name, spec)
 	reserve(r, spec)
 	warning := read(r, "signal", parseSignal)
@@ -90,14 +91,8 @@ func (f *front) inherit(r *reader, args []string) (*berthv1.TaskSpec, error) {
 		return nil, err
 	}
 	set := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags, words := runflags.Add(set), []string{"--no-image", "--workdir", r.last("chdir").value}
-	if array := r.last("array"); array.name != "" {
-		if _, err := runflags.Parse([]string{"--array", array.value}); err != nil {
-			return nil, array.errorf("%w", err)
-		}
-		words = append(words, "--array", array.value)
-	}
-	if err := set.Parse(words); err != nil {
+	flags := runflags.Add(set)
+	if err := set.Parse([]string{"--no-image", "--workdir", r.last("chdir").value}); err != nil {
 		return nil, err
 	}
 	spec, err := flags.Spec(program, append([]string{jobCommand}, args...), os.LookupEnv)
@@ -138,13 +133,15 @@ func describeRequest(r *reader, name string, spec *berthv1.TaskSpec) {
 		}
 	}
 	if array := spec.GetArray(); array != nil {
-		count, ranges := 0, messages.ArrayRanges(array)
+		count, highest, ranges := 0, int32(0), messages.ArrayRanges(array)
 		for _, indexes := range ranges {
-			count += int((indexes.GetLast()-indexes.GetFirst())/max(indexes.GetStep(), 1)) + 1
+			step := max(indexes.GetStep(), 1)
+			steps := (indexes.GetLast() - indexes.GetFirst()) / step
+			count, highest = count+int(steps)+1, max(highest, indexes.GetFirst()+steps*step)
 		}
 		env.set(count, "ARRAY_TASK_COUNT")
 		env.set(array.GetFirst(), "ARRAY_TASK_MIN")
-		env.set(array.GetLast(), "ARRAY_TASK_MAX")
+		env.set(highest, "ARRAY_TASK_MAX")
 		env.set(max(ranges[0].GetStep(), 1), "ARRAY_TASK_STEP")
 	}
 }
@@ -170,7 +167,7 @@ func reserve(r *reader, spec *berthv1.TaskSpec) {
 	if s.nodes > 1 {
 		spec.Nodes = int32(s.nodes)
 	}
-	if spec.Gpus = s.gpus.request(); r.has("exclusive") && r.last("exclusive").value == "" && !r.has("gres", "gpus", "gpus-per-node", "gpus-per-task") {
+	if spec.Gpus = s.gpus.request(); r.has("exclusive") && r.last("exclusive").value == "" && !r.has(gpuOptions...) {
 		spec.Gpus = &berthv1.GpuRequest{All: true}
 	}
 	cpus := cmp.Or(read(r, "cpus-per-task", parseCount)*s.tasksOn(0), read(r, "cpus-per-gpu", parseCount)*s.gpus.count)

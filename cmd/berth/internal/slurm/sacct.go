@@ -45,7 +45,7 @@ func (f *front) sacct(ctx context.Context, r *reader, operands []string) error {
 	if len(operands) > 0 {
 		return fmt.Errorf("%.60q is not an option; name jobs with -j", operands[0])
 	}
-	ids, since := idsOf(r, nil), read(r, "starttime", parseMoment)
+	ids, since, states := idsOf(r, nil), read(r, "starttime", parseMoment), readStates(r, "state")
 	if len(ids) == 0 && since.IsZero() {
 		since, _ = parseMoment("today")
 	}
@@ -63,7 +63,7 @@ func (f *front) sacct(ctx context.Context, r *reader, operands []string) error {
 	if jobs, err = f.unfold(ctx, jobs); err != nil {
 		return err
 	}
-	return printAccounts(f.stdout, keepStates(jobs, r.list("state")), r)
+	return printAccounts(f.stdout, keepStates(jobs, states), r)
 }
 
 func parseMoment(text string) (time.Time, error) {
@@ -86,22 +86,24 @@ func parseMoment(text string) (time.Time, error) {
 }
 
 func printAccounts(out io.Writer, jobs []job, r *reader) error {
-	fields := r.list("format")
-	if len(fields) == 0 && r.has("brief") {
-		fields = []string{"JobID", "State", "ExitCode"}
-	} else if len(fields) == 0 {
-		fields = []string{"JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "ExitCode"}
+	fields, known, parsable := r.list("format"), sacctColumns(), r.last("parsable", "parsable2").name
+	var titles []string
+	for _, c := range known {
+		titles = append(titles, c.title)
 	}
-	known, parsable := sacctColumns(), r.last("parsable", "parsable2").name
+	switch {
+	case len(fields) == 0 && r.has("brief"):
+		fields = []string{"JobID", "State", "ExitCode"}
+	case len(fields) == 0:
+		fields = []string{"JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "ExitCode"}
+	case strings.EqualFold(fields[0], "ALL"):
+		fields = titles
+	}
 	rows := make([][]string, 2+len(jobs)) // The titles, a rule, and the jobs.
 	for _, field := range fields {
 		name, size, _ := strings.Cut(strings.TrimSpace(field), "%")
 		at := slices.IndexFunc(known, func(c column[job]) bool { return strings.HasPrefix(strings.ToLower(c.title), strings.ToLower(name)) })
 		if at < 0 {
-			var titles []string
-			for _, c := range known {
-				titles = append(titles, c.title)
-			}
 			return r.last("format").errorf("berth lacks the field %.40s; it has %s", name, strings.Join(titles, ", "))
 		}
 		cells := []string{known[at].title, ""}

@@ -38,6 +38,9 @@ func (f *front) sbatch(ctx context.Context, r *reader, operands []string) error 
 		return err
 	}
 	r.settings = slices.Concat(written, variables(), r.settings)
+	if line := firstUnread(script); line > 0 && !r.has("quiet") {
+		f.note("note: %s:%d: as under Slurm, an #SBATCH that is indented or follows a command is not read", name, line)
+	}
 	spec, err := f.request(ctx, r, filepath.Base(name), append([]string{name}, operands...))
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ var scancelGrammar = grammar{
 }
 
 func (f *front) scancel(ctx context.Context, r *reader, operands []string) error {
-	ids, states := splitIDs(operands...), r.list("state")
+	ids, states := splitIDs(operands...), readStates(r, "state")
 	signal := read(r, "signal", runflags.ParseSignal)
 	// An empty variable must not stand for every job.
 	for _, filter := range []string{"user", "name", "state"} {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -34,7 +35,12 @@ func (f *front) scontrol(ctx context.Context, r *reader, words []string) error {
 	case verb == "requeue" && len(splitIDs(words[1:]...)) > 0:
 		return f.eachJob(ctx, words[1:], func(j job) error { return f.requeue(ctx, j) })
 	case verb == "update" && strings.HasPrefix(noun, "job") && len(operands) == 4 && len(splitIDs(operands[2])) > 0 && strings.HasPrefix(strings.ToLower(operands[3]), "timelimit="):
-		return f.eachJob(ctx, operands[2:3], func(j job) error { return f.retime(ctx, j, operands[3][len("timelimit="):]) })
+		return f.eachJob(ctx, operands[2:3], func(j job) error {
+			if j.unsubmitted() && !slices.Contains(splitIDs(operands[2]), fmt.Sprint(j.array.GetNumber())) {
+				return fmt.Errorf("until it is queued it has its array's limit; JobId=%d changes that for every index", j.array.GetNumber())
+			}
+			return f.retime(ctx, j, operands[3][len("timelimit="):])
+		})
 	}
 	return fmt.Errorf("berth lacks %.80q; it has %s", strings.Join(words, " "), scontrolGrammar.operands)
 }

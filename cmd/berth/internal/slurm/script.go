@@ -45,7 +45,7 @@ func interpreter(script string) []string {
 func directives(name, script string) (settings, error) {
 	var words []word
 	for i, line := range strings.Split(script, "\n") {
-		if trimmed := strings.TrimSpace(line); trimmed != "" && trimmed[0] != '#' {
+		if isCommand(line) {
 			break
 		}
 		if rest, is := strings.CutPrefix(line, "#SBATCH"); is {
@@ -66,6 +66,23 @@ func directives(name, script string) (settings, error) {
 	return given, err
 }
 
+func isCommand(line string) bool {
+	line = strings.TrimSpace(line)
+	return line != "" && line[0] != '#'
+}
+
+// firstUnread returns the number of the first #SBATCH line that Slurm takes for a comment, or 0.
+func firstUnread(script string) int {
+	late := false
+	for i, line := range strings.Split(script, "\n") {
+		late = late || isCommand(line)
+		if strings.HasPrefix(strings.TrimSpace(line), "#SBATCH") && (late || line[0] != '#') {
+			return i + 1
+		}
+	}
+	return 0
+}
+
 // split is Slurm's, and no shell's: nothing is expanded, and a # begins a comment even within a word.
 func split(line string) (words []string, err error) {
 	var current strings.Builder
@@ -84,6 +101,8 @@ func split(line string) (words []string, err error) {
 			current.WriteRune(r)
 		case r == '"' || r == '\'':
 			quote, begun = r, true
+		case r == '“' || r == '‘' || r == '„':
+			return nil, errors.New("this has curly quotes, as text from a word processor may; type straight ones")
 		case r != '#' && !unicode.IsSpace(r):
 			current.WriteRune(r)
 			begun = true

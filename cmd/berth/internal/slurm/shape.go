@@ -17,13 +17,15 @@ type shape struct {
 	gpusPerTask int
 }
 
+var gpuOptions = []string{"gres", "gpus", "gpus-per-node", "gpus-per-task"}
+
 // readShape takes from within what the options leave open. That is the job's shape for a step, and else zero.
 func readShape(r *reader, within shape) shape {
 	nodes := read(r, "nodes", func(text string) (int, error) {
 		least, _, _ := strings.Cut(text, "-")
 		return parseCount(least)
 	})
-	tasks, perNode := read(r, "ntasks", parseCount), cmp.Or(read(r, "ntasks-per-node", parseCount), read(r, "tasks-per-node", parseCount))
+	tasks, perNode := read(r, "ntasks", parseCount), read(r, r.last("ntasks-per-node", "tasks-per-node").name, parseCount)
 	total, each := read(r, "gpus", parseGPUs), read(r, "gpus-per-task", parseGPUs)
 	if nodes == 0 && tasks > 0 && perNode > 0 {
 		nodes = ceil(tasks, perNode)
@@ -52,7 +54,7 @@ func readShape(r *reader, within shape) shape {
 	for _, way := range []gpus{total, each, read(r, "gpus-per-node", parseGPUs), read(r, "gres", parseGres)} {
 		s.gpus = gpus{cmp.Or(way.kind, s.gpus.kind), max(way.count, s.gpus.count)}
 	}
-	if s.gpusPerTask == 0 && s.gpus.count == 0 {
+	if !r.has(gpuOptions...) {
 		s.gpusPerTask = within.gpusPerTask
 	}
 	if read(r, "gpu-bind", oneOf("none", "closest")) == "none" {

@@ -35,8 +35,9 @@ func TestDirectivesBecomeARequest(t *testing.T) {
 		"#SBATCH --gpus-per-node=2 --mem-per-gpu=1025k":                                   "gpus {count: 2} memory_bytes: 4194304",
 		"#SBATCH -t 10 --signal=B:SIGUSR1@90":                                             "time_limit {seconds: 600} warn_signal {signal: 10 before {seconds: 90}}",
 		"#SBATCH -t 1 --sig=USR2@90":                                                      "time_limit {seconds: 60} warn_signal {signal: 12 before {seconds: 30}}",
-		"#SBATCH -a 0-9%3":                                                                "array {last: 9 limit: 3}",
-		"\n  # why\n##SBATCH -G 8\n #SBATCH -G 8\n#SBATCH -c 1\ntrue\n#SBATCH -G 8":       "cpus: 1",
+		"#SBATCH -c1 --ntasks-per-node=4 --tasks-per-node=2":                              "cpus: 2",
+		"#SBATCH -a 0-9%3": "array {last: 9 limit: 3}",
+		"\n  # why\n##SBATCH -G 8\n #SBATCH -G 8\n#SBATCH -c 1\ntrue\n#SBATCH -G 8": "cpus: 1",
 	} {
 		spec, err := requestOf(t, lines)
 		got, wanted := &berthv1.TaskSpec{
@@ -59,6 +60,10 @@ func TestWhatBerthLacksIsRefusedWithItsLine(t *testing.T) {
 		"--mem=1.5G":                    "whole number",
 		"--gres=gpu:1,tmp:10G":          "only such resource",
 		"--array=5-1":                   "rising ranges",
+		"--array=":                      "rising ranges",
+		"-o “a.out”":                    "curly quotes",
+		"-o ~/logs/%j.out":              "not expanded",
+		"--error=/scratch/$USER/%j.err": "not expanded",
 		"-m cyclic":                     "only block",
 		"--gpu-bind=map_gpu:1,0":        "only none and closest",
 		"-N1 -n4 --ntasks-per-node=2":   "have room for",
@@ -117,6 +122,7 @@ func TestAnIDFindsAnArraysIndexes(t *testing.T) {
 	for id, want := range map[string]string{
 		"11": "11 [plain]", "12": "12 [a]", "14": "12_6 [a[6]]", "12_8": "12_8 [a[8]]", "12_[0-6,8]": "12_[5-6,8] [a[5] a[6] a[8]]",
 		"17": "no such job", "12_9": "no such job", "11_0": "no such job", "3": "both have", "12.0": "not a job's id",
+		"12_": "not a job's id", "12_[]": "not a job's id",
 	} {
 		found, err := find(tasks, id)
 		if got := fmt.Sprint(found.id(), " ", found.references()); err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {
@@ -144,5 +150,38 @@ func TestAnEmptyListOfJobsIsNotEveryJob(t *testing.T) {
 func TestACreatedTaskHasNotFailed(t *testing.T) {
 	if got := (job{task: &berthv1.Task{State: berthv1.TaskCreated}}).state(); got != pending {
 		t.Error(got)
+	}
+}
+
+func TestAnArraysVariablesDescribeTheIndexesThatRun(t *testing.T) {
+	spec, err := requestOf(t, "#SBATCH --array=2-15:4")
+	env := spec.GetEnv()
+	if got := env["SLURM_ARRAY_TASK_MIN"] + " " + env["SLURM_ARRAY_TASK_MAX"] + " " + env["SLURM_ARRAY_TASK_COUNT"]; got != "2 14 4" || err != nil {
+		t.Error(got, err)
+	}
+}
+
+func TestAStepThatAsksForNoGPUsTakesNone(t *testing.T) {
+	for option, want := range map[setting]int{{}: 1, {name: "gres", value: "none"}: 0, {name: "gres", value: "gpu:0"}: 0, {name: "gpus", value: "0"}: 0} {
+		if got := readShape(&reader{settings: settings{option}}, shape{nodes: 1, gpusPerTask: 1}); got.gpusPerTask != want {
+			t.Errorf("%v gave %+v", option, got)
+		}
+	}
+}
+
+func TestAStateThatSlurmLacksIsRefused(t *testing.T) {
+	// It has no daemon to ask.
+	for name, option := range map[string]string{"scancel": "--state=queued", "squeue": "-tR,queued", "sacct": "-squeued"} {
+		if err := (&front{name: name, args: []string{option}}).body()(t.Context()); err == nil || !strings.Contains(err.Error(), `no state "queued"`) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestSacctsFormatAllIsEveryField(t *testing.T) {
+	var out strings.Builder
+	err := printAccounts(&out, nil, &reader{settings: settings{{name: "format", value: "all"}}})
+	if len(strings.Fields(out.String())) != 2*len(sacctColumns()) || err != nil {
+		t.Error(out.String(), err)
 	}
 }

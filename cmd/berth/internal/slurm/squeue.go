@@ -46,7 +46,10 @@ func idsOf(r *reader, operands []string) []string {
 }
 
 func (f *front) squeue(ctx context.Context, r *reader, operands []string) error {
-	states := r.list("states")
+	states := readStates(r, "states")
+	if r.err != nil {
+		return r.err
+	}
 	jobs, missing, err := f.lookUp(ctx, idsOf(r, operands), len(states) > 0)
 	if err != nil || missing != nil && len(jobs) == 0 {
 		return cmp.Or(err, missing)

@@ -106,9 +106,10 @@ func (f *front) runStep(ctx context.Context, r *reader, env environment, command
 		r.refuse("nodes", "the job has only %d", len(nodes))
 	}
 	if has := len(ownGPUs(env)); s.gpus.count > has {
-		r.refuse(r.last("gres", "gpus", "gpus-per-node", "gpus-per-task").name, "the job has %d GPUs on a node; ask sbatch for more", has)
+		r.refuse(r.last(gpuOptions...).name, "the job has %d GPUs on a node; ask sbatch for more", has)
 	}
 	describeTasks(r, env)
+	checkFiles(r)
 	if r.err != nil {
 		return r.err
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -135,6 +136,15 @@ func readFiles(r *reader, output string) files {
 		}
 	}
 	return all
+}
+
+// checkFiles keeps prepare from making a folder called ~ or $HOME.
+func checkFiles(r *reader) {
+	for _, option := range []string{"output", "error"} {
+		if regexp.MustCompile(`^~|\$[{(\w]`).MatchString(filepath.Dir(r.last(option).value)) {
+			r.refuse(option, "~ and variables are not expanded here; write the whole path, in which %%u is your name")
+		}
+	}
 }
 
 // prepare makes the outputs' folders, and empties them unless they may hold this job's earlier output.
