@@ -24,7 +24,7 @@ var filterKeys = map[string]func(value string) (condition, error){
 	"id":       matching(func(task *berthv1.Task, value string) bool { return strings.HasPrefix(task.GetId(), value) }),
 	"parent":   matching(func(task *berthv1.Task, value string) bool { return strings.HasPrefix(task.GetParent(), value) }),
 	"role":     matching(func(task *berthv1.Task, value string) bool { return strings.HasPrefix(task.GetRole()+"/", value+"/") }),
-	"node":     matching(func(task *berthv1.Task, value string) bool { return task.GetNode() == value }),
+	"node":     matching(isOnNode),
 	"user":     matching(belongsTo),
 	"ancestor": matching(runsImage),
 	"label":    matching(hasLabel),
@@ -90,6 +90,11 @@ func matching(matches func(task *berthv1.Task, value string) bool) func(string) 
 
 func belongsTo(task *berthv1.Task, user string) bool {
 	return task.GetUser() == user || strconv.FormatUint(uint64(task.GetUid()), 10) == user
+}
+
+// isOnNode knows that a gang has several.
+func isOnNode(task *berthv1.Task, node string) bool {
+	return slices.Contains(strings.Split(task.GetNode(), ","), node)
 }
 
 func runsImage(task *berthv1.Task, image string) bool {

@@ -152,7 +152,7 @@ func (d *fakeDaemon) Launch(ctx context.Context, request *berthv1.LaunchRequest)
 		d.locked(func() { free = !d.holdLaunch })
 		return free, nil
 	})
-	return &berthv1.LaunchResponse{Task: &berthv1.Task{Id: taskID, State: berthv1.TaskPulling}}, err
+	return &berthv1.LaunchResponse{Task: &berthv1.Task{Id: taskID, State: berthv1.TaskPulling, Spec: request.GetSpec()}}, err
 }
 
 func (d *fakeDaemon) GetTask(_ context.Context, request *berthv1.GetTaskRequest) (*berthv1.GetTaskResponse, error) {

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,7 +17,9 @@ func TestBadOptionsGetTheirRemedy(t *testing.T) {
 	d := startDaemon(t, running())
 	for line, want := range map[string]string{
 		"run --gpu 1 image":                   "did you mean --gpus?",
-		"run --pid host image":                "cannot honour Docker's --pid",
+		"run --pid host image":                "berth: cannot honour Docker's --pid",
+		"top":                                 "berth: top needs a terminal",
+		"submit a b":                          "submit takes one job file",
 		"run --detach-keys ctrl-1 image":      "as in ctrl-p,ctrl-q",
 		"exec -d -i a sh":                     "drop -i",
 		"tag a":                               "an image and its new name",
@@ -187,4 +191,37 @@ func FuzzMomentsAndFilters(f *testing.F) {
 			parsed.excludes(nil)
 		}
 	})
+}
+
+func TestAJobFileFromAPipeStartsFromTheWorkingFolder(t *testing.T) {
+	folder := t.TempDir()
+	t.Chdir(folder)
+	from, to, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer from.Close()
+	fmt.Fprint(to, "{image: a, volumes: './data:/data'}")
+	to.Close()
+	d := startDaemon(t, running())
+	d.berth(t, fmt.Sprint("submit /dev/fd/", from.Fd())).expect(t, 0, taskID+"\n")
+	d.locked(func() {
+		if source := d.spec.GetMounts()[0].GetSource(); source != folder+"/data" {
+			t.Errorf("the source is %s", source)
+		}
+	})
+}
+
+func TestSaveReplacesOnlyAPlainFile(t *testing.T) {
+	pipe := t.TempDir() + "/pipe"
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	startDaemon(t, running()).berth(t, "save -o "+pipe+" image").expect(t, 1, "", "not a plain file")
+}
+
+func TestAGangIsOnEachOfItsNodes(t *testing.T) {
+	d := startDaemon(t, &berthv1.Task{State: berthv1.TaskRunning, Node: "one,two"})
+	d.berth(t, "ps -qf node=two").expect(t, 0, taskID+"\n")
+	d.berth(t, "ps -qf node=tw").expect(t, 0, "")
 }

@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
@@ -59,6 +61,10 @@ func (a *app) saveCommand() *cobra.Command {
 				return errors.New("an archive is not for a terminal: redirect it, or name a file with -o")
 			}
 			return a.daemon.Save(ctx, args, a.stdout)
+		}
+		// The rename would put a file in the place of /dev/null.
+		if info, err := os.Stat(*output); err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("%s is not a plain file: name one, or drop -o and redirect the output", *output)
 		}
 		file, err := renameio.NewPendingFile(*output, renameio.WithTempDir(filepath.Dir(*output)))
 		if err != nil {

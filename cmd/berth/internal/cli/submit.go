@@ -33,7 +33,7 @@ If any task has a mistake, none is submitted.
 The file can also be a Mesos TaskInfo or TaskGroupInfo in JSON. For a group, the
 first id is that of the parent in which its tasks are nested.`,
 		Example: `  printf 'image: busybox\ngpus: 2\ncommand: [nvidia-smi]\n' | berth submit -`,
-		Args:    cobra.MatchAll(atLeastOne("a job file"), cobra.MaximumNArgs(1)),
+		Args:    exactly(1, "takes one job file"),
 	}
 	dryRun := cmd.Flags().Bool("dry-run", false, "check the tasks and print them as understood, in JSON")
 	cmd.RunE = a.withClient(func(ctx context.Context, args []string) error {
@@ -67,11 +67,14 @@ first id is that of the parent in which its tasks are nested.`,
 	return cmd
 }
 
+// streamFolders have /dev/stdin and a shell's <(…), which are in no folder of the user's.
+var streamFolders = []string{"/dev", "/dev/fd", "/proc/self/fd"}
+
 func (a *app) readJobFile(path string) (name, text string, err error) {
 	if path == "-" {
 		path = "stdin"
 		text, err = typed.Read(path, a.stdin, jobfile.MaxBytes)
-	} else if text, err = typed.ReadFile(path, jobfile.MaxBytes); err == nil {
+	} else if text, err = typed.ReadFile(path, jobfile.MaxBytes); err == nil && !slices.Contains(streamFolders, filepath.Dir(path)) {
 		err = os.Chdir(filepath.Dir(path)) // Its paths start from its own folder.
 	}
 	return path, text, err

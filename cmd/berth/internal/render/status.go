@@ -54,7 +54,7 @@ func (s *Status) Progress(stage, text string) {
 	if stage == s.stage && text == s.text {
 		return
 	}
-	line := "berth: " + Escape(text)
+	line := signed(text)
 	switch width := s.width(); {
 	case text == "":
 		s.erase()
@@ -76,7 +76,12 @@ func (s *Status) Notice(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.startLine()
-	s.write("berth: " + Escape(text) + "\n")
+	s.write(signed(text) + "\n")
+}
+
+// signed names the program once. Many messages begin with its name, for the sake of other clients.
+func signed(text string) string {
+	return "berth: " + Escape(strings.TrimPrefix(text, "berth "))
 }
 
 // MakeWay clears the terminal for output that the caller is about to write. The
