@@ -306,3 +306,16 @@ func TestAnEngineThatHangsOrDiesInALaunch(t *testing.T) {
 	must(t, docker.Resume())
 	j.wantExit(125, "may have run")
 }
+
+// The task answers the engine's stop signal with 0, and no call of its executor's is refused.
+func TestARestartBehindSystemdsSocketIsNoSuccess(t *testing.T) {
+	docker := ownEngine(t, enginetest.Options{NoLiveRestore: true})
+	host, down, up := heldSocket(t, docker)
+	j := newRig(t, docker, func(c *Config) { c.DockerHost = host }).start(`trap "exit 0" TERM; echo here; await never`)
+	j.printed("here\n")
+	j.running()
+	down()
+	must(t, docker.Restart())
+	up()
+	j.wantExit(0, "restarted without live-restore")
+}

@@ -82,3 +82,27 @@ func (p *trap) deliver(r *http.Request) int {
 	p.engine.ServeHTTP(answer, r)
 	return answer.Code
 }
+
+// heldSocket is a proxy that acts as systemd's docker.socket does. At down every connection
+// ends with no error, and later ones are not refused, but wait until up is called.
+// down first waits for someone to follow the engine's events.
+func heldSocket(t testing.TB, docker *enginetest.Engine) (host string, down, up func()) {
+	first, hangUp := context.WithCancel(t.Context())
+	unwatched, watched := context.WithCancel(t.Context())
+	back, up := context.WithCancel(t.Context())
+	proxy := newTrap(t, docker, "no call ends so")
+	host = serveUnix(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if first.Err() != nil {
+			<-back.Done()
+		} else {
+			ctx, cancel := context.WithCancel(r.Context())
+			defer context.AfterFunc(first, cancel)()
+			r = r.WithContext(ctx)
+		}
+		if strings.HasSuffix(r.URL.Path, "/events") && !r.URL.Query().Has("until") {
+			watched()
+		}
+		proxy.engine.ServeHTTP(w, r)
+	}))
+	return host, func() { <-unwatched.Done(); hangUp() }, up
+}

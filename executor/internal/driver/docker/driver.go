@@ -191,14 +191,15 @@ func (d *dockerDriver) ask(ctx context.Context, timeout time.Duration, call func
 	return err
 }
 
-// failed sees each error on its way to the executor. After one, output may pass unseen.
+// failed sees each error on its way to the executor. After one, output and events may have passed unseen.
 func (d *dockerDriver) failed(err error) error {
-	if err != nil && d.relay != nil {
+	if err == nil {
+		return nil
+	}
+	if d.relay != nil {
 		d.relay.Interrupted()
 	}
-	if err != nil {
-		d.closeFirst()
-	}
-	d.lostEngine = d.lostEngine || errors.Is(err, driver.ErrUnreachable)
+	d.closeFirst()
+	d.announced, d.lostEngine = nil, d.lostEngine || errors.Is(err, driver.ErrUnreachable)
 	return err
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/api/types/events"
@@ -58,10 +60,15 @@ func (d *dockerDriver) follow(ctx context.Context) error {
 		}
 		time.AfterFunc(streamGrace, cancel)
 	})
-	helpers.Go(func() { d.witness(ctx, id) })
+	var hungUp atomic.Bool
+	helpers.Go(func() { d.witness(ctx, id, &hungUp) })
 
 	streamErr := d.relay.Follow(ctx, stopped)
 	err := d.find(context.WithoutCancel(ctx))
+	if hungUp.Load() {
+		// Behind systemd's socket no call fails in a restart: the output ends as at an exit, and the next engine answers.
+		return fmt.Errorf("the Docker engine %w", driver.ErrUnreachable)
+	}
 	if d.found.state.Running {
 		return cmp.Or(err, streamErr, errors.New("the connection to the Docker engine broke"))
 	}
@@ -79,7 +86,7 @@ func (d *dockerDriver) follow(ctx context.Context) error {
 
 // witness follows a running container's events until ctx ends, and keeps its health
 // current. The engine's own memory is short, and anyone's health checks and execs fill it.
-func (d *dockerDriver) witness(ctx context.Context, id string) {
+func (d *dockerDriver) witness(ctx context.Context, id string, hungUp *atomic.Bool) {
 	for ctx.Err() == nil {
 		d.noteHealth(ctx, id)
 		_ = d.events(ctx, id, "", func(event events.Message) { // It ends only by failing.
@@ -90,6 +97,9 @@ func (d *dockerDriver) witness(ctx context.Context, id string) {
 				d.noteHealth(ctx, id)
 			}
 		})
+		if ctx.Err() == nil {
+			hungUp.Store(true)
+		}
 		clock.Sleep(ctx, time.Second)
 	}
 }
