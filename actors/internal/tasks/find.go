@@ -114,6 +114,12 @@ func CheckStillAdmin(caller messages.Identity, record store.Record, verb string)
 	return errdefs.Forbidden.Errorf("permission denied: task %s has an admin's rights, so only an admin can %s it; you can still stop it", record.Called(string(record.ID)), verb)
 }
 
+// IsConfined reports whether a task is known to have only a user's rights. A fleet's queue does not say.
+func (s *Service) IsConfined(ctx context.Context, id messages.TaskID) bool {
+	record, err := s.node.Actors().Tasks.Record(ctx, id)
+	return err == nil && record.Confined != nil
+}
+
 // Task returns the task that reference names: by id, name or a prefix of its id.
 func (s *Service) Task(ctx context.Context, caller messages.Identity, reference string) (*berthv1.Task, error) {
 	task, err := s.find(ctx, caller, reference)

@@ -121,6 +121,17 @@ func (s *Service) Members(ctx context.Context, array messages.TaskID) ([]message
 	return ids, err
 }
 
+// Select lists this node's tasks that have not ended, and have a wanted spec. Unlike Tasks, it describes none.
+func (s *Service) Select(ctx context.Context, wanted func(*berthv1.TaskSpec) bool) (ids []messages.TaskID, err error) {
+	snapshots, err := s.node.Actors().Supervisor.List(ctx)
+	for _, task := range snapshots {
+		if !task.Ended() && wanted(task.Record.Spec.TaskSpec) {
+			ids = append(ids, task.Record.ID)
+		}
+	}
+	return ids, err
+}
+
 // Images lists the ids of the images of the tasks that have not ended, or that stay.
 func (s *Service) Images(ctx context.Context) ([]string, error) {
 	snapshots, err := s.node.Actors().Supervisor.List(ctx)

@@ -48,15 +48,21 @@ func (h handler) RemoveVolume(ctx context.Context, request *berthv1.RemoveVolume
 	return &berthv1.RemoveVolumeResponse{}, codedByFS(ctx, h.Volumes.Remove(ctx, ownerOf(ctx), name))
 }
 
-// checkUnused fails if a task of the caller's, even a stopped one that lasts, may yet need a network or a volume of this node.
+// checkUnused fails if a task, even a stopped one that lasts, may yet need one of the caller's networks or volumes on this node.
 func (h handler) checkUnused(ctx context.Context, kind, name string, uses func(*berthv1.TaskSpec) bool) error {
 	caller := Caller(ctx)
 	live, _, err := h.View.Tasks(ctx, caller, &berthv1.ListTasksRequest{Array: actors.EveryArray})
 	all, unread := h.Node.Tasks(ctx, caller, &berthv1.ListTasksRequest{All: true})
 	lasting := slices.DeleteFunc(all, func(task *berthv1.Task) bool { return !task.GetLasting() })
+	shares := func(task *berthv1.Task) bool {
+		if caller.Admin { // All admins have the engine's.
+			return !h.Node.IsConfined(ctx, messages.TaskID(task.GetId()))
+		}
+		return task.GetUid() == caller.UID
+	}
 	for _, task := range slices.Concat(live, lasting) {
 		here, spec := task.GetNode() == "" || task.GetNode() == h.Name, task.GetSpec()
-		if here && name != "" && task.GetUid() == caller.UID && (uses(spec) || slices.ContainsFunc(spec.GetGroup(), uses)) {
+		if here && name != "" && (uses(spec) || slices.ContainsFunc(spec.GetGroup(), uses)) && shares(task) {
 			return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf("task %s uses the %s %s; remove that first, with `berth rm -f`", task.GetId(), kind, name))
 		}
 	}

@@ -71,6 +71,18 @@ func (c certs) serve(t *testing.T, node string, handler http.Handler) (g *tlsLis
 	return g, stop
 }
 
+func TestASilentConnectionDoesNotDelayAStop(t *testing.T) {
+	c := newCerts(t)
+	g, stop := c.serve(t, "a", whoAmI())
+	silent := must(net.Dial("tcp", g.Addr().String()))
+	defer silent.Close()
+	wantText(t, get(t, c.plain(t, "_users/nobody"), g, "/"), "nobody") // So the first has been accepted.
+	began := time.Now()
+	if stop(); time.Since(began) >= drainTimeout {
+		t.Errorf("the stop took %s", time.Since(began))
+	}
+}
+
 func whoAmI() http.Handler {
 	tell := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller := Caller(r.Context())

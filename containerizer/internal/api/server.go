@@ -68,6 +68,18 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	_ = connect.NewErrorWriter().Write(w, r, err) // The caller may have left.
 }
 
+// closeSilent closes, when ctx ends, each connection that has yet to make a call. A server's Shutdown would wait for it.
+func closeSilent(ctx context.Context) func(net.Conn, http.ConnState) {
+	var spare sync.Map
+	return func(conn net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			spare.Store(conn, context.AfterFunc(ctx, func() { _ = conn.Close() }))
+		} else if stop, silent := spare.LoadAndDelete(conn); silent {
+			stop.(func() bool)()
+		}
+	}
+}
+
 // Serve answers calls until ctx ends, and returns when none is in progress.
 func (s *Server) Serve(ctx context.Context) error {
 	calls, interrupt := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -90,6 +102,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		}),
 		BaseContext:       func(net.Listener) context.Context { return calls },
 		ConnContext:       withCaller,
+		ConnState:         closeSilent(calls),
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),

@@ -47,7 +47,7 @@ func (c *call) attach(task *berthv1.Task) error {
 	request := &berthv1.ReadLogsRequest{Task: task.GetId()}
 	if !c.flag("logs") && task.GetState() != berthv1.TaskCreated {
 		request.Tail = new(uint32(1))
-		if err := c.readLogs(request, func(*berthv1.ReadLogsResponse) error { return nil }); err != nil {
+		if err := c.readLogs(c.ctx, request, func(*berthv1.ReadLogsResponse) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -95,7 +95,7 @@ func (c *call) follow(task *berthv1.Task, request *berthv1.ReadLogsRequest, out 
 		})
 	}
 	var missed error
-	err := c.readLogs(request, func(piece *berthv1.ReadLogsResponse) error {
+	err := c.readLogs(c.ctx, request, func(piece *berthv1.ReadLogsResponse) error {
 		if lacksOutput(piece) && !out.tty {
 			missed = errMissed
 		}

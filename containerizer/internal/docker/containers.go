@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/berth/berth/containerizer/runflags"
@@ -47,6 +48,15 @@ func (c *call) find(reference string, orGone bool) (*berthv1.Task, error) {
 		return err
 	})
 	switch task := found.GetTask(); {
+	case connect.CodeOf(err) == connect.CodeInvalidArgument:
+		// It is ambiguous, but perhaps only among others' tasks.
+		own, listErr := c.containers(true)
+		own = keep(own, func(task *berthv1.Task) bool { return strings.HasPrefix(task.GetId(), reference) })
+		if listErr != nil || len(own) > 1 {
+			return nil, cmp.Or(listErr, err)
+		} else if len(own) == 1 {
+			return own[0], nil
+		}
 	case err != nil && !isNotFound(err):
 		return nil, err
 	case c.owns(task) && (!isGone(task) || orGone && reference == task.GetId()):
@@ -117,9 +127,11 @@ func (c *call) listContainers() error {
 			return t.GetSpec().GetImage() == value || t.GetImageId() == images[value]
 		},
 		"network": func(t *berthv1.Task, value string) bool { return c.isNetwork(networkOf(t), value) },
-		"volume":  func(t *berthv1.Task, value string) bool { return slices.Contains(volumesOf(t), value) },
-		"before":  func(t *berthv1.Task, value string) bool { return t.GetCreatedAt().AsTime().Before(created[value]) },
-		"since":   func(t *berthv1.Task, value string) bool { return t.GetCreatedAt().AsTime().After(created[value]) },
+		"volume": func(t *berthv1.Task, value string) bool {
+			return slices.ContainsFunc(t.GetSpec().GetMounts(), func(m *berthv1.Mount) bool { return m.GetSource() == value || m.GetTarget() == value })
+		},
+		"before": func(t *berthv1.Task, value string) bool { return t.GetCreatedAt().AsTime().Before(created[value]) },
+		"since":  func(t *berthv1.Task, value string) bool { return t.GetCreatedAt().AsTime().After(created[value]) },
 	})
 	if err != nil {
 		return err
@@ -220,11 +232,23 @@ func (c *call) pruneContainers() error {
 	if err != nil {
 		return err
 	}
-	tasks = keep(keep(tasks, (*berthv1.Task).Ended), passes)
-	for _, task := range tasks {
-		if _, err := c.API.RemoveTask(c.ctx, &berthv1.RemoveTaskRequest{Task: task.GetId()}); err != nil && !isNotFound(err) {
-			return err
+	ended := each(keep(keep(tasks, (*berthv1.Task).Ended), passes), (*berthv1.Task).GetId)
+	removed, err := prune(ended, func(id string) (any, error) { return c.API.RemoveTask(c.ctx, &berthv1.RemoveTaskRequest{Task: id}) })
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, object{"ContainersDeleted": removed, "SpaceReclaimed": 0})
+}
+
+// prune passes over what has gone already, or is in use, as by a task that is no container of the caller's.
+func prune(names []string, remove func(string) (any, error)) ([]string, error) {
+	removed := []string{}
+	for _, name := range names {
+		if _, err := remove(name); err == nil {
+			removed = append(removed, name)
+		} else if !isNotFound(err) && connect.CodeOf(err) != connect.CodeFailedPrecondition {
+			return nil, err
 		}
 	}
-	return c.reply(http.StatusOK, object{"ContainersDeleted": each(tasks, (*berthv1.Task).GetId), "SpaceReclaimed": 0})
+	return removed, nil
 }

@@ -63,16 +63,25 @@ func repoTags(names []string) []string {
 	return append([]string{}, keep(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool { return !strings.HasPrefix(name, untagged) })...)
 }
 
+// matchesReference takes a pattern for a whole name, or for its repository.
+func matchesReference(name, pattern string) bool {
+	whole, _ := path.Match(pattern, name) // A bad pattern matches nothing.
+	repository, _ := path.Match(pattern+":*", name)
+	return whole || repository
+}
+
 func (c *call) listImages() error {
+	wanted, _ := c.filters() // filter reports it.
+	// Only the names that were asked for are shown, since a script may go on to remove them.
+	shown := func(image *namedImage) []string {
+		return keep(image.names, func(name string) bool {
+			patterns := wanted["reference"]
+			return len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool { return matchesReference(name, pattern) })
+		})
+	}
 	passes, err := filter(c, (*namedImage).GetLabels, map[string]criterion[*namedImage]{
-		"dangling": func(image *namedImage, value string) bool { return isSo(value, len(repoTags(image.names)) == 0) },
-		"reference": func(image *namedImage, pattern string) bool {
-			return slices.ContainsFunc(image.names, func(name string) bool {
-				whole, _ := path.Match(pattern, name) // A bad pattern matches nothing.
-				repository, _ := path.Match(pattern+":*", name)
-				return whole || repository
-			})
-		},
+		"dangling":  func(image *namedImage, value string) bool { return isSo(value, len(repoTags(image.names)) == 0) },
+		"reference": func(image *namedImage, _ string) bool { return len(shown(image)) > 0 },
 	})
 	if err != nil {
 		return err
@@ -83,7 +92,7 @@ func (c *call) listImages() error {
 	}
 	return c.reply(http.StatusOK, each(keep(images, passes), func(image *namedImage) object {
 		return object{
-			"Id": image.GetId(), "RepoTags": repoTags(image.names), "RepoDigests": []string{}, "ParentId": "", "Labels": image.GetLabels(),
+			"Id": image.GetId(), "RepoTags": repoTags(shown(image)), "RepoDigests": []string{}, "ParentId": "", "Labels": image.GetLabels(),
 			"Created": image.GetCreatedAt().GetSeconds(), "Size": image.GetSizeBytes(), "SharedSize": -1, "Containers": -1,
 		}
 	}))
@@ -141,12 +150,16 @@ func (c *call) removeImage() error {
 	if err != nil {
 		return err
 	}
+	id, tags := found.GetImage().GetId(), repoTags(found.GetNames())
+	byID := strings.HasPrefix(id, "sha256:"+strings.TrimPrefix(name, "sha256:")) && !slices.Contains(tags, name+":latest")
+	if byID && len(tags) > 1 && !c.flag("force") {
+		return fail(http.StatusConflict, "image %s has several names (%.300s); remove it by one of them, or use --force", name, strings.Join(tags, ", "))
+	}
 	if _, err := c.API.RemoveImage(c.ctx, &berthv1.RemoveImageRequest{Image: name}); err != nil {
 		return err
 	}
-	id := found.GetImage().GetId()
 	left, err := c.API.GetImage(c.ctx, &berthv1.GetImageRequest{Image: id})
-	lost := keep(repoTags(found.GetNames()), func(name string) bool { return !slices.Contains(left.GetNames(), name) })
+	lost := keep(tags, func(name string) bool { return !slices.Contains(left.GetNames(), name) })
 	removed := each(lost, func(name string) object { return object{"Untagged": name} })
 	if isNotFound(err) {
 		removed = append(removed, object{"Deleted": id})

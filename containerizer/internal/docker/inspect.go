@@ -16,6 +16,9 @@ import (
 	"github.com/berth/berth/messages/berthv1"
 )
 
+// everyAddress is where a port is published unless it names one. Clients take a port with none for unpublished.
+const everyAddress = "0.0.0.0"
+
 func nameOf(task *berthv1.Task) string { return cmp.Or(task.GetName(), task.GetId()) }
 
 func labelsOf(task *berthv1.Task) map[string]string {
@@ -78,7 +81,7 @@ func (c *call) summarize(task *berthv1.Task) object {
 		"HostConfig": object{"NetworkMode": networkOf(task)}, "NetworkSettings": object{"Networks": c.endpoints(task)},
 		"Mounts": each(spec.GetMounts(), describeMount),
 		"Ports": each(task.GetPorts(), func(p *berthv1.Port) object {
-			return object{"IP": p.GetHostIp(), "PrivatePort": p.GetContainerPort(), "PublicPort": p.GetHostPort(), "Type": cmp.Or(p.GetProtocol(), "tcp")}
+			return object{"IP": cmp.Or(p.GetHostIp(), everyAddress), "PrivatePort": p.GetContainerPort(), "PublicPort": p.GetHostPort(), "Type": cmp.Or(p.GetProtocol(), "tcp")}
 		}),
 	}
 }
@@ -105,7 +108,7 @@ func (c *call) inspect(task *berthv1.Task) error {
 	env := variables(image.Env)
 	maps.Copy(env, spec.GetEnv())
 	exposed := object{}
-	for port := range bindings(spec.GetPorts()) {
+	for port := range bindings(spec.GetPorts(), "") {
 		exposed[port] = object{}
 	}
 	for port := range image.ExposedPorts {
@@ -129,10 +132,18 @@ func (c *call) inspect(task *berthv1.Task) error {
 	}
 	return c.reply(http.StatusOK, object{
 		"Id": task.GetId(), "Name": "/" + nameOf(task), "Created": task.GetCreatedAt().AsTime(), "Path": line[0], "Args": line[1:],
-		"Image": task.GetImageId(), "Platform": "linux", "Driver": "berth", "RestartCount": max(task.GetAttempt()-1, 0),
+		"Image": task.GetImageId(), "Platform": "linux", "Driver": "berth", "RestartCount": restarts(task),
 		"State": describeState(task), "Config": config, "HostConfig": describeHost(task), "Mounts": each(spec.GetMounts(), describeMount),
-		"NetworkSettings": object{"Ports": bindings(task.GetPorts()), "Networks": c.endpoints(task), "IPAddress": ""},
+		"NetworkSettings": object{"Ports": bindings(task.GetPorts(), everyAddress), "Networks": c.endpoints(task), "IPAddress": ""},
 	})
+}
+
+// restarts is 0 after a start, as with the engine. Once the policy has restarted a task, its earlier starts count too.
+func restarts(task *berthv1.Task) int32 {
+	if task.RestartedAfter == nil {
+		return 0
+	}
+	return task.GetAttempt() - 1
 }
 
 func closesStdin(task *berthv1.Task) bool {
@@ -166,7 +177,7 @@ func describeState(task *berthv1.Task) object {
 func describeHost(task *berthv1.Task) object {
 	spec := task.GetSpec()
 	host := object{
-		"NetworkMode": networkOf(task), "PortBindings": bindings(spec.GetPorts()), "PublishAllPorts": spec.GetPublishAll(),
+		"NetworkMode": networkOf(task), "PortBindings": bindings(spec.GetPorts(), ""), "PublishAllPorts": spec.GetPublishAll(),
 		"AutoRemove": spec.GetAutoRemove(), "Privileged": spec.GetPrivileged(), "ReadonlyRootfs": spec.GetReadOnly(), "Init": spec.Init,
 		"NanoCpus": int64(spec.GetCpus() * 1e9), "Memory": spec.GetMemoryBytes(), "ShmSize": spec.GetShmBytes(), "PidsLimit": spec.GetPidsLimit(),
 		"IpcMode": spec.GetIpc(), "CpusetCpus": spec.GetCpusetCpus(), "CapAdd": spec.GetCapAdd(), "GroupAdd": spec.GetGroupAdd(),
@@ -184,11 +195,12 @@ func describeHost(task *berthv1.Task) object {
 	return host
 }
 
-func bindings(ports []*berthv1.Port) map[string][]portBinding {
+// bindings gives defaultIP to a port that has no address.
+func bindings(ports []*berthv1.Port, defaultIP string) map[string][]portBinding {
 	all := map[string][]portBinding{}
 	for _, port := range ports {
 		inside := fmt.Sprintf("%d/%s", port.GetContainerPort(), cmp.Or(port.GetProtocol(), "tcp"))
-		all[inside] = append(all[inside], portBinding{port.GetHostIp(), strings.TrimPrefix(fmt.Sprint(port.GetHostPort()), "0")})
+		all[inside] = append(all[inside], portBinding{cmp.Or(port.GetHostIp(), defaultIP), strings.TrimPrefix(fmt.Sprint(port.GetHostPort()), "0")})
 	}
 	return all
 }

@@ -141,10 +141,11 @@ func (c *call) pruneNetworks() error {
 	}
 	used := each(tasks, networkOf)
 	unused := keep(each(networks, (*berthv1.Network).GetName), func(name string) bool { return builtIn[name] == "" && !slices.Contains(used, name) })
-	for _, name := range unused {
-		if _, err := c.API.RemoveNetwork(c.ctx, &berthv1.RemoveNetworkRequest{Name: name}); err != nil {
-			return err
-		}
+	removed, err := prune(unused, func(name string) (any, error) {
+		return c.API.RemoveNetwork(c.ctx, &berthv1.RemoveNetworkRequest{Name: name})
+	})
+	if err != nil {
+		return err
 	}
-	return c.reply(http.StatusOK, object{"NetworksDeleted": unused})
+	return c.reply(http.StatusOK, object{"NetworksDeleted": removed})
 }

@@ -3,6 +3,7 @@ package docker
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -89,9 +90,9 @@ func (o *output) fail(text string) {
 }
 
 // readLogs passes on each piece once, and moves the request's offset past it.
-func (c *call) readLogs(request *berthv1.ReadLogsRequest, emit func(*berthv1.ReadLogsResponse) error) error {
+func (c *call) readLogs(ctx context.Context, request *berthv1.ReadLogsRequest, emit func(*berthv1.ReadLogsResponse) error) error {
 	return c.insist(func() error {
-		return receive(c.ctx, c.API.ReadLogs, request, func(piece *berthv1.ReadLogsResponse) error {
+		return receive(ctx, c.API.ReadLogs, request, func(piece *berthv1.ReadLogsResponse) error {
 			request.Offset = max(request.GetOffset(), piece.GetNextOffset())
 			return emit(piece)
 		})
@@ -111,7 +112,7 @@ func (c *call) logs(task *berthv1.Task) error {
 	if err = errors.Join(err, untilErr); err != nil {
 		return err
 	}
-	request := &berthv1.ReadLogsRequest{Task: task.GetId(), Follow: c.flag("follow") && (until.IsZero() || time.Now().Before(until))}
+	request := &berthv1.ReadLogsRequest{Task: task.GetId(), Follow: c.flag("follow")}
 	if !since.IsZero() {
 		request.Since = timestamppb.New(since)
 	}
@@ -126,7 +127,7 @@ func (c *call) logs(task *berthv1.Task) error {
 	}
 	c.begin(out.contentType())
 	stamped, midLine := c.flag("timestamps"), map[string]bool{}
-	err = c.readLogs(request, func(piece *berthv1.ReadLogsResponse) error {
+	emit := func(piece *berthv1.ReadLogsResponse) error {
 		stream, at := piece.GetStream(), piece.GetTime().AsTime()
 		if !until.IsZero() && at.After(until) {
 			return errEnough
@@ -141,7 +142,16 @@ func (c *call) logs(task *berthv1.Task) error {
 			_ = out.write(stream, line) // The flush reports it.
 		}
 		return buffered.Flush()
-	})
+	}
+	following, stop := context.WithCancel(c.ctx)
+	defer stop()
+	if !until.IsZero() {
+		defer time.AfterFunc(time.Until(until), stop).Stop()
+	}
+	if err = c.readLogs(following, request, emit); err != nil && following.Err() != nil && c.ctx.Err() == nil {
+		request.Follow = false // The time is up, but the client may be behind.
+		err = c.readLogs(c.ctx, request, emit)
+	}
 	if err != nil {
 		_, text := c.explain(err)
 		_ = out.say(text) // The client may have left.

@@ -15,28 +15,28 @@ func describeVolume(volume *berthv1.Volume) object {
 	}
 }
 
-// volumeUsers has a container for each volume that is in one, running or not.
-func (c *call) volumeUsers() (map[string]string, error) {
+// usedVolumes are those in a container, running or not.
+func (c *call) usedVolumes() (map[string]bool, error) {
 	tasks, err := c.containers(true)
-	users := map[string]string{}
+	used := map[string]bool{}
 	for _, task := range tasks {
 		for _, name := range volumesOf(task) {
-			users[name] = nameOf(task)
+			used[name] = true
 		}
 	}
-	return users, err
+	return used, err
 }
 
 func (c *call) filteredVolumes() ([]*berthv1.Volume, error) {
-	var users map[string]string
+	var used map[string]bool
 	wanted, err := c.filters()
 	if wanted["dangling"] != nil {
-		users, err = c.volumeUsers()
+		used, err = c.usedVolumes()
 	}
 	passes, filterErr := filter(c, (*berthv1.Volume).GetLabels, map[string]criterion[*berthv1.Volume]{
 		"name":     matching(func(v *berthv1.Volume) []string { return []string{v.GetName()} }),
 		"driver":   func(_ *berthv1.Volume, value string) bool { return value == "local" },
-		"dangling": func(v *berthv1.Volume, value string) bool { return isSo(value, users[v.GetName()] == "") },
+		"dangling": func(v *berthv1.Volume, value string) bool { return isSo(value, !used[v.GetName()]) },
 		"all":      func(*berthv1.Volume, string) bool { return true }, // It is a prune's.
 	})
 	if err = cmp.Or(err, filterErr); err != nil {
@@ -88,17 +88,14 @@ func (c *call) removeVolume() error {
 }
 
 func (c *call) removeUnusedVolumes(names []string) (removed []string, err error) {
-	users, err := c.volumeUsers()
+	used, err := c.usedVolumes()
 	if err != nil {
 		return nil, err
 	}
-	removed = keep(names, func(name string) bool { return users[name] == "" })
-	for _, name := range removed {
-		if _, err := c.API.RemoveVolume(c.ctx, &berthv1.RemoveVolumeRequest{Name: name}); err != nil && !isNotFound(err) {
-			return nil, err
-		}
-	}
-	return removed, nil
+	unused := keep(names, func(name string) bool { return !used[name] })
+	return prune(unused, func(name string) (any, error) {
+		return c.API.RemoveVolume(c.ctx, &berthv1.RemoveVolumeRequest{Name: name})
+	})
 }
 
 func (c *call) pruneVolumes() error {

@@ -44,12 +44,18 @@ type Agent struct {
 	cleanup sync.WaitGroup
 }
 
-// Open begins to destroy the debug sessions that an earlier daemon left.
-func Open(ctx context.Context, config Config) *Agent {
+// Open begins to destroy the debug sessions whose connections died with an earlier daemon.
+func Open(ctx context.Context, config Config) (*Agent, error) {
+	left, err := config.Node.Select(ctx, isSession)
+	if err != nil {
+		return nil, err
+	}
 	a := &Agent{Config: config, started: time.Now()}
 	ctx, a.cancel = context.WithCancel(ctx)
-	a.cleanup.Go(func() { a.endOldSessions(ctx) })
-	return a
+	for _, id := range left {
+		a.cleanup.Go(func() { a.endSession(ctx, daemon, string(id)) })
+	}
+	return a, nil
 }
 
 // Close ends what Open began.

@@ -12,14 +12,12 @@ import (
 	"github.com/berth/berth/containerizer/taskinfo"
 	"github.com/berth/berth/messages"
 	"github.com/berth/berth/messages/berthv1"
-	"github.com/berth/berth/messages/clock"
 )
 
 const (
 	heartbeatInterval = 30 * time.Second
 	// killPatience is how long a call waits for its session's end. The kill goes on without it.
 	killPatience = 2 * time.Second
-	retryPause   = time.Second
 )
 
 // A recordWriter sends ProcessIO messages in RecordIO's framing.
@@ -104,32 +102,21 @@ func (a *Agent) launchSession(ctx context.Context, c *call, records *recordWrite
 	if err != nil {
 		return err
 	}
-	defer a.endSession(lasting, api.Caller(ctx), task)
+	defer a.endSession(lasting, api.Caller(ctx), task.GetId())
 	if err := a.awaitStart(ctx, task); err != nil {
 		return err
 	}
 	return a.relay(ctx, task, records)
 }
 
-func (a *Agent) endSession(ctx context.Context, caller messages.Identity, task *berthv1.Task) {
+func (a *Agent) endSession(ctx context.Context, caller messages.Identity, id string) {
 	ctx, cancel := context.WithTimeout(ctx, killPatience)
 	defer cancel()
-	if _, err := a.Node.Stop(ctx, caller, task.GetId(), new(time.Duration)); err != nil && !isNotFound(err) && ctx.Err() == nil {
-		a.Logger.Warn("could not destroy a debug session; it ends with its parent", "task", task.GetId(), "error", err)
+	if _, err := a.Node.Stop(ctx, caller, id, new(time.Duration)); err != nil && !isNotFound(err) && ctx.Err() == nil {
+		a.Logger.Warn("could not destroy a debug session; it ends with its parent", "task", id, "error", err)
 	}
 }
 
-// endOldSessions destroys those whose connections died with an earlier daemon.
-func (a *Agent) endOldSessions(ctx context.Context) {
-	tasks, err := a.list(ctx, daemon, false)
-	for ; err != nil; tasks, err = a.list(ctx, daemon, false) {
-		if !clock.Sleep(ctx, retryPause) {
-			return
-		}
-	}
-	for _, task := range tasks {
-		if taskinfo.OriginOf(task.GetSpec()).Kind == taskinfo.KindSession && task.GetCreatedAt().AsTime().Before(a.started) && ctx.Err() == nil {
-			a.endSession(ctx, daemon, task)
-		}
-	}
+func isSession(spec *berthv1.TaskSpec) bool {
+	return taskinfo.OriginOf(spec).Kind == taskinfo.KindSession
 }

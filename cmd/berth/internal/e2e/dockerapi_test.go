@@ -21,7 +21,7 @@ func TestTheDockerCommandWorksThroughBerth(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, dockerUser){
 		"pipes": dockerRunPipes, "life": dockerContainerLives, "GPUs": dockerAsksForGPUs, "queue": dockerWaitsItsTurn,
 		"images": dockerMakesImages, "refusals": dockerIsRefusedByName, "restart": dockerMeetsARestart,
-		"slow reader": dockerRunFailsIfOutputIsMissed, "restart policy": dockerWaitEndsAtAnExit,
+		"slow reader": dockerRunFailsIfOutputIsMissed, "restart policy": dockerWaitEndsAtAnExit, "tidying": dockerTidiesOnlyWhatIsMeant,
 	} {
 		t.Run(name, func(t *testing.T) {
 			own := *n
@@ -87,11 +87,13 @@ func dockerContainerLives(t *testing.T, u dockerUser) {
 		other.try(command...).wantFailure("No such container")
 	}
 	other.do("create", "--name=web", "-l", "kind=web", image)
+	u.dockerUser(root).try("container", "inspect", "web").wantFailure("No such container")
 
 	u.awaitStdout(id, "run")
 	u.shell(`echo typed | docker exec -i -e B=2 -w /tmp web sh -c 'cat; echo $A$B $PWD; exit 3' || echo $?`).wantStdout("typed", "12 /tmp", "3")
 	logs := u.try("logs", "web").wantCode(0)
 	wantEqual(t, "the log", logs.stdout+"|"+logs.stderr, "run\n|complaint\n")
+	u.shell("docker logs -f --until $(date +%s.%N -d '0.3 seconds') web").wantStdout("run")
 	wantContains(t, "the stats", u.do("stats", "--no-stream", "--format", "{{.Name}} {{.MemUsage}}"), "web ", "iB / 64MiB")
 
 	u.write("folder/in", "inward")
@@ -101,6 +103,7 @@ func dockerContainerLives(t *testing.T, u dockerUser) {
 
 	u.shell("docker stop web", "docker inspect -f '{{.State.Status}} {{.State.ExitCode}}' web", "docker cp folder/in web:/while-stopped", "docker start web").
 		wantStdout("web", "exited 143", "web")
+	wantEqual(t, "the restarts, of which a start is none", u.do("inspect", "-f", "{{.RestartCount}}", "web"), "0")
 	u.awaitStdout(id, "run\nrun\nrun\n")
 	u.do("commit", "-m", "a note", "-c", "ENV C=3", "web", "kept:1")
 	u.try("run", "--rm", "--network=none", "-l", "kind=copy", "kept:1", "sh", "-c", "cat /runs /while-stopped; echo $A$C").wantStdout("run", "run", "inward13")
@@ -190,6 +193,19 @@ func dockerMakesImages(t *testing.T, u dockerUser) {
 	u.addPlugin("buildx")
 	u.try("build", "app").wantFailure("DOCKER_BUILDKIT=0")
 	u.shell("DOCKER_BUILDKIT=0 docker build -q -t again app", "docker rmi again").wantCode(0)
+}
+
+func dockerTidiesOnlyWhatIsMeant(t *testing.T, u dockerUser) {
+	u.shell("docker tag "+image+" old:1", "docker tag old:1 old:2", "docker tag old:1 kept", "docker images old:1 --format '{{.Repository}}:{{.Tag}}'").wantStdout("old:1")
+	id := u.do("images", "-q", "old:1")
+	u.try("rmi", id).wantFailure("kept:latest", "--force")
+	wantEqual(t, "a forced removal", u.do("rmi", "--force", id), steps("Untagged: kept:latest", "Untagged: old:1", "Untagged: old:2"))
+
+	// An array is no container, but needs what it names.
+	u.shell("for name in needed spare; do docker volume create $name; docker network create $name; done").wantCode(0)
+	holder := u.submit(forever)
+	u.submit("true", "--array=0-1", "--after="+holder, "--volume=needed:/v", "--network=needed")
+	u.shell("docker volume prune -af | grep -x 'needed\\|spare'", "docker network prune -f | grep -x 'needed\\|spare'").wantStdout("spare", "spare")
 }
 
 func dockerIsRefusedByName(t *testing.T, u dockerUser) {

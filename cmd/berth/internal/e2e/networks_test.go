@@ -189,7 +189,15 @@ func usersHaveTheirOwnVolumes(t *testing.T, o *office) {
 		admin.must(kind, "create", "engines")
 		wantContains(t, "the engine's list", o.docker(kind, "ls"), "engines")
 		wantContains(t, "the admin's list", admin.must(kind, "ls"), "engines")
+		// Admins share the engine's, and a user's of that name is another.
+		flag := map[string]string{"volume": "--volume=engines:/v", "network": "--network=engines"}[kind]
+		colleague := o.person(61105, adminGID)
+		needy := colleague.must("create", flag, image)
+		admin.berth(kind, "rm", "engines").wantRefusal(1, needy)
+		colleague.must("rm", needy)
+		alice.must(kind, "create", "engines")
+		alice.must("create", flag, image)
 		admin.must(kind, "rm", "engines")
-		wantNowhere(t, "engines", o.docker(kind, "ls"))
+		wantEqual(t, "the engine has it", slices.Contains(strings.Fields(o.docker(kind, "ls")), "engines"), false)
 	}
 }
