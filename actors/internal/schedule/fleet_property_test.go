@@ -353,7 +353,8 @@ func (s *storm) checkAgainstNodes() {
 				}
 			}
 		}
-		if left < rules.Guarantee["gpus"] {
+		// A node knows no guarantees, so it may put another role's share beside this one's.
+		if left+unit <= rules.Guarantee["gpus"] {
 			s.Fatalf("the others leave %s only %d of %v", role, left, rules.Guarantee)
 		}
 	}
@@ -419,7 +420,7 @@ func TestEveryRuleHoldsOverAFleet(t *testing.T) {
 				s := newStorm(t, random, anyFleetRules(random), rough)
 				s.play(rush(random, 70, anyFleetJob(random)))
 				evictions += s.evictions
-			})
+			}, 233)
 			if evictions == 0 {
 				t.Error("nothing was ever evicted")
 			}
@@ -445,7 +446,7 @@ func TestNoNodeDeclinesALeaderThatKnowsAll(t *testing.T) {
 func TestLargeTasksStartAmidEndlessSmallOnesInAFleet(t *testing.T) {
 	forSeeds(t, func(t *testing.T, random *rand.Rand) {
 		s := newStorm(t, random, policy.Policy{Roles: roles{"a": {Limit: count(10)}, "b": {Guarantee: count(random.Int64N(5))}}}, false)
-		jobs := arrivals(random, 160, func(j *job) {
+		jobs := arrivals(random, 220, func(j *job) {
 			j.Due, j.length = epoch.Add(j.Due.Sub(epoch)/6), (j.length+time.Hour)/3
 			j.Spec = gpus("small", pick(random, 1.0, 1, 2)).in(pick(random, "*", "a/y", "b")).Spec
 			if j.UID, j.Spec.Preemptible = random.Uint32N(2), random.IntN(4) == 0; random.IntN(2) == 0 {

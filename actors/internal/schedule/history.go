@@ -28,6 +28,8 @@ type Reserved struct {
 	Node    *string `json:"node,omitempty"`
 	Overdue bool    `json:"overdue,omitempty"`
 	Brief   bool    `json:"brief,omitempty"`
+	// Owner is the role within whose guarantee it is being served.
+	Owner string `json:"owner,omitempty"`
 }
 
 // History returns what Resume needs.
@@ -86,11 +88,17 @@ func (r *reservation) saved() Reserved {
 	if r.node != nil {
 		saved.Node = new(r.node.name)
 	}
+	if r.owner != nil {
+		saved.Owner = r.owner.name
+	}
 	return saved
 }
 
 // restore gives a request a reservation that it has had before.
 func (s *Scheduler) restore(p *pending, turn int, was Reserved) {
+	if at := slices.IndexFunc(s.floored, func(role *account) bool { return role.name == was.Owner && p.account.under(role) }); at >= 0 {
+		p.owner = s.floored[at]
+	}
 	r := s.reserve(p)
 	s.unlist(r)
 	s.list(r, turn)

@@ -148,7 +148,7 @@ func (s *Scheduler) pass() {
 // serveGuarantees starts each role's requests, or reserves for them, for as long as they are within its guarantee.
 func (s *Scheduler) serveGuarantees() {
 	for _, role := range s.floored {
-		left := role.floor.Beyond(role.held.Plus(role.owed))
+		left := role.floor.Beyond(role.held.Minus(role.lent).Plus(role.owed))
 		open := [2]bool{left.CPUs+left.Mem > 0, left.GPUs > 0}
 		for s.walks++; open != [2]bool{} && !s.full(); {
 			s.order(s.root)
@@ -191,7 +191,12 @@ func (p *pending) guarantor() *account {
 func (a *account) hasRoomFor(p *pending) bool {
 	// If it is preemptible, any such reservation would preempt it as soon as it had started.
 	blocked := a.outgrown[one(p.withGPUs)] || p.preemptible && a.outgrown != [2]bool{}
-	return !blocked && a.covers(p.amounts, a.held.Plus(a.owed).Plus(p.inAll(p.amounts)))
+	used := a.held.Plus(a.owed).Plus(p.inAll(p.amounts))
+	if !p.preemptible || p.owner == a {
+		// If its role's preemptible tasks could cost it its turn, each one's start could call for its own preemption.
+		used = used.Minus(a.lent)
+	}
+	return !blocked && a.covers(p.amounts, used)
 }
 
 // walk gives each request of one tier its turn, in fair order.

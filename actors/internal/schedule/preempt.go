@@ -26,6 +26,12 @@ func (g *grant) sheltered(p *pending) bool {
 	return false
 }
 
+// spares reports whether a placement must leave a grant alone. To end one that a reservation
+// before it has to wait for would bring that forward, and close the gap that it was to backfill.
+func (at placement) spares(g *grant) bool {
+	return g.sheltered(at.pending) || slices.ContainsFunc(at.node.reservations, func(r *reservation) bool { return r.binds(at.pending) && g.sheltered(r.pending) })
+}
+
 // unshelters reports whether a new grant may have put more of its role's preemptible tasks on some node beyond the guarantee.
 func (s *Scheduler) unshelters(g *grant) bool {
 	for a := g.account.ruler; a.parent != nil; a = a.parent {
@@ -62,7 +68,7 @@ func (s *Scheduler) liftStopping(n *node) {
 func (s *Scheduler) liftPreemptible(at placement) {
 	s.liftStopping(at.node)
 	for _, g := range slices.Backward(s.candidates(at)) {
-		if !g.sheltered(at.pending) {
+		if !at.spares(g) {
 			s.lift(g, true)
 		}
 	}
@@ -127,7 +133,7 @@ func (s *Scheduler) fewest(at placement) (victims []*grant) {
 		return s.fits(at)
 	}
 	for !s.fits(at) {
-		rest := slices.DeleteFunc(s.candidates(at), func(g *grant) bool { return g.sheltered(at.pending) })
+		rest := slices.DeleteFunc(s.candidates(at), at.spares)
 		if len(rest) == 0 {
 			return nil
 		}

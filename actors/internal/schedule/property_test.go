@@ -23,9 +23,14 @@ var (
 	labRoles = []string{"*", "a", "a/x", "a/y", "b"}
 )
 
-func forSeeds(t *testing.T, test func(*testing.T, *rand.Rand)) {
+// forSeeds plays the first so many seeds, and some later ones that reach rare cases.
+func forSeeds(t *testing.T, test func(*testing.T, *rand.Rand), rare ...uint64) {
 	t.Helper()
+	all := slices.DeleteFunc(rare, func(seed uint64) bool { return seed < *seeds })
 	for seed := range *seeds {
+		all = append(all, seed)
+	}
+	for _, seed := range all {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { test(t, rand.New(rand.NewPCG(seed, 1))) })
 	}
 }
@@ -200,7 +205,7 @@ func TestEveryRuleHoldsThroughRandomHistories(t *testing.T) {
 		}
 		w.play(arrivals(random, 80, anything(random)))
 		checkEmpty(t, w.s)
-	})
+	}, 115, 173, 321, 625, 793, 1271)
 }
 
 func TestTheQuickTestsPassANodeThatWouldDo(t *testing.T) {
@@ -283,8 +288,10 @@ func TestBackfillNeverDelaysTheHead(t *testing.T) {
 					t.Fatalf("%s started %v late", decision.Attempt, w.clock.Sub(by))
 				}
 			}
-			if first := slices.IndexFunc(w.node.reservations, func(r *reservation) bool { return !r.preemptible && !r.brief }); first >= 0 {
-				head := w.node.reservations[first]
+			// One that waits for its limit has an earlier turn, with which it may yet preempt.
+			first := slices.IndexFunc(w.s.reservations, func(r *reservation) bool { return !r.preemptible })
+			if first >= 0 && w.s.reservations[first].node != nil && !w.s.reservations[first].brief {
+				head := w.s.reservations[first]
 				if promised[head.Attempt].IsZero() {
 					promised[head.Attempt] = head.start
 					return

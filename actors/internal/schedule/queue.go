@@ -74,7 +74,9 @@ func (s *Scheduler) forget(p *pending) {
 func (s *Scheduler) enqueue(request Request) *pending {
 	p := s.newPending(request)
 	s.queued[p.Attempt.Task], s.unchecked = p, append(s.unchecked, p)
-	s.rivals += int(one(p.isRival()))
+	if s.rivals += int(one(p.isRival())); p.isRival() && s.rivals == 1 {
+		s.throttleAll(s.cpusAtStake)
+	}
 	s.lineUp(p)
 	return p
 }

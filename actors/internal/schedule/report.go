@@ -77,8 +77,9 @@ func (s *Scheduler) reconcile(n *node, held []Grant) (changed bool) {
 	}
 	for _, h := range held {
 		g := n.grants[h.Attempt]
+		unforeseen := g == nil
 		switch {
-		case g == nil:
+		case unforeseen:
 			s.supersede(h.Attempt)
 			s.dropEarlier(n, h.Attempt)
 			g = &grant{node: n, grantedAt: cmp.Or(h.StartedAt, s.now)}
@@ -92,7 +93,9 @@ func (s *Scheduler) reconcile(n *node, held []Grant) (changed bool) {
 			s.guess(g)
 		}
 		s.hold(g)
-		s.touch(n)
+		if s.touch(n); unforeseen && s.unshelters(g) {
+			s.touchAll()
+		}
 		changed = true
 	}
 	return changed

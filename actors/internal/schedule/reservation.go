@@ -128,6 +128,9 @@ func (s *Scheduler) reserve(p *pending) *reservation {
 
 func (s *Scheduler) unreserve(r *reservation) {
 	p := r.pending
+	if r.node == nil && len(r.pool.reservations) == 1 { // No node is touched, and yet another of its pool may now reserve one.
+		s.throttleAll(func(c *class) bool { return c.pool == r.pool })
+	}
 	s.move(r, p.nowhere())
 	s.keepOnly(r, nil)
 	s.unlist(r)
@@ -182,7 +185,7 @@ func (s *Scheduler) move(r *reservation, to placement) {
 	if n := r.node; n != nil {
 		n.keptWhole = n.keptWhole || r.keepsWhole()
 		s.reservedNodes += int(one(len(n.reservations) == 0))
-		if n.reservations = insert(n.reservations, r, byReservation); len(n.reservations) > 1 {
+		if n.reservations = insert(n.reservations, r, byReservation); len(n.reservations) > 1 || len(r.account.limited) > 0 {
 			s.touch(n)
 		}
 	}

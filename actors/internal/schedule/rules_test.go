@@ -217,6 +217,13 @@ func TestAnIdleGuaranteeIsLentOnlyToPreemptibleTasks(t *testing.T) {
 	granted(t, s.Observe(machine(6), epoch), "x-e")
 }
 
+func TestARolesPreemptibleTasksLeaveItsOthersTheGuarantee(t *testing.T) {
+	s := governed(t, 6, roles{"lab": {Guarantee: count(2)}})
+	submit(t, s, "ap", gpus("a", 2), gpus("p", 2).in("lab").evictable(), gpus("r", 4))
+	submit(t, s, "x", gpus("x", 2).in("lab"))
+	granted(t, release(t, s, "a"), "-p")
+}
+
 func TestATaskLargerThanItsGuaranteeReclaimsThatMuch(t *testing.T) {
 	s := governed(t, 4, roles{"owner": {Guarantee: count(2)}})
 	submit(t, s, "abc", gpus("a", 2), gpus("b", 1).evictable(), gpus("c", 1).evictable(), gpus("x", 4).in("owner"))

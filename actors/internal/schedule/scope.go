@@ -110,6 +110,15 @@ func (s *Scheduler) needsOpening(c *class) bool { return c.withGPUs && !c.nested
 
 func (s *Scheduler) throttle(c *class) { c.everywhere, s.throttled = s.passes+1, s.passes+1 }
 
+func (s *Scheduler) throttleAll(which func(*class) bool) {
+	for _, c := range s.classList {
+		if c.size > 0 && which(c) {
+			s.throttle(c)
+			s.due = true
+		}
+	}
+}
+
 // ease notes that there may be more room under the limits above an account.
 func (s *Scheduler) ease(a *account) {
 	for _, role := range a.limited {
