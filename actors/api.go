@@ -25,7 +25,7 @@ type (
 		Tasks(ctx context.Context, caller messages.Identity, request *berthv1.ListTasksRequest) ([]*berthv1.Task, error)
 		Unheld(ctx context.Context, caller messages.Identity, request *berthv1.ListTasksRequest, unanswered []string) ([]*berthv1.Task, error)
 		Select(ctx context.Context, wanted func(*berthv1.TaskSpec) bool) ([]messages.TaskID, error)
-		IsConfined(context.Context, messages.TaskID) bool
+		IsAdmins(context.Context, messages.TaskID) bool
 		History(context.Context, messages.Identity) (*berthv1.GetHistoryResponse, error)
 		Watch(ctx context.Context, caller messages.Identity, reference string, changed func(*berthv1.Task) error) error
 		Events(ctx context.Context, caller messages.Identity, emit func(*berthv1.WatchEventsResponse) error) error

@@ -146,13 +146,10 @@ func (d *assembly) build(ctx context.Context, declared messages.Declared) (*api.
 		}
 		d.opened = append(d.opened, page)
 	}
-	agent, err := mesos.Open(ctx, mesos.Config{
+	agent := mesos.Open(ctx, mesos.Config{
 		Node: node, NodeName: d.NodeName, Flags: d.Flags, Version: d.Version, Instance: instance,
 		Usage: parts.Isolator.Usage, Logger: d.Logger,
 	})
-	if err != nil {
-		return nil, err
-	}
 	d.opened = append(d.opened, agent)
 	access := api.Access{EngineSocket: parts.Executor.Engine.Info.SocketPath, SocketGroup: d.SocketGroup, AdminGroup: d.AdminGroup, Owner: parts.Executor.Ranges.Owner}
 	server, err := api.Listen(d.Socket, access, remote, api.Service{

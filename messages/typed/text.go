@@ -7,12 +7,20 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/docker/go-units"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+)
+
+// A lone \r ends a line, except in a script whose first line does not end so. There it is data, as for tr.
+var (
+	lineEnd       = regexp.MustCompile(`\r*\n|\r`)
+	scriptStart   = regexp.MustCompile(`^#![^\r\n]*\r*\n`)
+	scriptLineEnd = regexp.MustCompile(`\r*\n`)
 )
 
 // ReadFile is Read for a path. If it cannot be opened, the error wraps the cause.
@@ -39,17 +47,17 @@ func Read(name string, from io.Reader, maxBytes int64) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s: %w: save the file as UTF-8", name, err)
 	}
-	// A lone \r ends lines only in a file with no \n. In any other it is data, as in a script that strips them.
-	lines := strings.Split(string(decoded), "\n")
-	if len(lines) == 1 {
-		lines = strings.Split(lines[0], "\r")
+	text, ends := string(decoded), lineEnd
+	if scriptStart.MatchString(text) {
+		ends = scriptLineEnd
 	}
+	lines := ends.Split(text, -1)
 	for i, line := range lines {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return "", fmt.Errorf("%s:%d: this is not UTF-8: save the file as UTF-8", name, i+1)
 		}
 		// Files that were joined with cat have a mark at the start of each.
-		lines[i] = strings.TrimLeft(strings.TrimRight(line, "\r"), "\ufeff")
+		lines[i] = strings.TrimLeft(line, "\ufeff")
 	}
 	return strings.Join(lines, "\n"), nil
 }

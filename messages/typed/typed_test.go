@@ -17,7 +17,7 @@ func TestEveryWayOfSavingTextReadsTheSame(t *testing.T) {
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")
 	saved := map[string]string{
 		"bom": "\ufeff" + clean, "crlf": windows, "cr": strings.ReplaceAll(clean, "\n", "\r"),
-		"joined": "\ufeff# café 🙂\n\ufeffa: 1\n", "converted twice": strings.ReplaceAll(clean, "\n", "\r\r\n"),
+		"joined": "\ufeff# café 🙂\n\ufeffa: 1\n", "mixed": "# café 🙂\ra: 1\n", "converted twice": strings.ReplaceAll(clean, "\n", "\r\r\n"),
 	}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
 		saved[fmt.Sprint("utf-16", order)], _ = unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)

@@ -114,10 +114,10 @@ func CheckStillAdmin(caller messages.Identity, record store.Record, verb string)
 	return errdefs.Forbidden.Errorf("permission denied: task %s has an admin's rights, so only an admin can %s it; you can still stop it", record.Called(string(record.ID)), verb)
 }
 
-// IsConfined reports whether a task is known to have only a user's rights. A fleet's queue does not say.
-func (s *Service) IsConfined(ctx context.Context, id messages.TaskID) bool {
-	record, err := s.node.Actors().Tasks.Record(ctx, id)
-	return err == nil && record.Confined != nil
+// IsAdmins reports whether this node has a task, and that has an admin's rights. A fleet's queue does not say.
+func (s *Service) IsAdmins(ctx context.Context, id messages.TaskID) bool {
+	record, err := s.node.Actors().Supervisor.Record(ctx, id)
+	return err == nil && record.Confined == nil
 }
 
 // Task returns the task that reference names: by id, name or a prefix of its id.

@@ -3,7 +3,9 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"connectrpc.com/connect"
@@ -45,7 +47,11 @@ func (h handler) RemoveVolume(ctx context.Context, request *berthv1.RemoveVolume
 	if err := h.checkUnused(ctx, "volume", name, func(spec *berthv1.TaskSpec) bool { return slices.ContainsFunc(spec.GetMounts(), mounts) }); err != nil {
 		return nil, err
 	}
-	return &berthv1.RemoveVolumeResponse{}, codedByFS(ctx, h.Volumes.Remove(ctx, ownerOf(ctx), name))
+	err := h.Volumes.Remove(ctx, ownerOf(ctx), name)
+	if _, failed := errors.AsType[*fs.PathError](err); failed { // A prune must not take that for a volume in use.
+		return nil, connect.NewError(connect.CodeInternal, err)
+	}
+	return &berthv1.RemoveVolumeResponse{}, codedByFS(ctx, err)
 }
 
 // checkUnused fails if a task, even a stopped one that lasts, may yet need one of the caller's networks or volumes on this node.
@@ -55,10 +61,8 @@ func (h handler) checkUnused(ctx context.Context, kind, name string, uses func(*
 	all, unread := h.Node.Tasks(ctx, caller, &berthv1.ListTasksRequest{All: true})
 	lasting := slices.DeleteFunc(all, func(task *berthv1.Task) bool { return !task.GetLasting() })
 	shares := func(task *berthv1.Task) bool {
-		if caller.Admin { // All admins have the engine's.
-			return !h.Node.IsConfined(ctx, messages.TaskID(task.GetId()))
-		}
-		return task.GetUid() == caller.UID
+		// All admins have the engine's.
+		return task.GetUid() == caller.UID || caller.Admin && h.Node.IsAdmins(ctx, messages.TaskID(task.GetId()))
 	}
 	for _, task := range slices.Concat(live, lasting) {
 		here, spec := task.GetNode() == "" || task.GetNode() == h.Name, task.GetSpec()

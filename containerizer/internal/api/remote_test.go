@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -71,15 +72,20 @@ func (c certs) serve(t *testing.T, node string, handler http.Handler) (g *tlsLis
 	return g, stop
 }
 
-func TestASilentConnectionDoesNotDelayAStop(t *testing.T) {
-	c := newCerts(t)
-	g, stop := c.serve(t, "a", whoAmI())
-	silent := must(net.Dial("tcp", g.Addr().String()))
-	defer silent.Close()
-	wantText(t, get(t, c.plain(t, "_users/nobody"), g, "/"), "nobody") // So the first has been accepted.
-	began := time.Now()
-	if stop(); time.Since(began) >= drainTimeout {
-		t.Errorf("the stop took %s", time.Since(began))
+func TestAStopClosesOnlyTheConnectionsThatHaveMadeNoCall(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	note := closeSilent(ctx)
+	silent, peer := net.Pipe()
+	busy, _ := net.Pipe()
+	note(silent, http.StateNew)
+	note(busy, http.StateNew)
+	note(busy, http.StateActive)
+	stop()
+	if _, err := peer.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the silent one gave %v", err)
+	}
+	if err := busy.SetDeadline(time.Time{}); err != nil {
+		t.Errorf("the busy one gave %v", err)
 	}
 }
 

@@ -45,17 +45,17 @@ type Agent struct {
 }
 
 // Open begins to destroy the debug sessions whose connections died with an earlier daemon.
-func Open(ctx context.Context, config Config) (*Agent, error) {
+func Open(ctx context.Context, config Config) *Agent {
 	left, err := config.Node.Select(ctx, isSession)
-	if err != nil {
-		return nil, err
+	if err != nil && ctx.Err() == nil {
+		config.Logger.Warn("could not look for old debug sessions; they end with their parents", "error", err)
 	}
 	a := &Agent{Config: config, started: time.Now()}
 	ctx, a.cancel = context.WithCancel(ctx)
 	for _, id := range left {
 		a.cleanup.Go(func() { a.endSession(ctx, daemon, string(id)) })
 	}
-	return a, nil
+	return a
 }
 
 // Close ends what Open began.

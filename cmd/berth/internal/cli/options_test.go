@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -213,11 +214,14 @@ func TestAJobFileFromAPipeStartsFromTheWorkingFolder(t *testing.T) {
 }
 
 func TestSaveReplacesOnlyAPlainFile(t *testing.T) {
-	pipe := t.TempDir() + "/pipe"
-	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+	t.Chdir(t.TempDir())
+	if err := errors.Join(syscall.Mkfifo("pipe", 0o600), os.WriteFile("file", nil, 0o600), os.Symlink("file", "link")); err != nil {
 		t.Fatal(err)
 	}
-	startDaemon(t, running()).berth(t, "save -o "+pipe+" image").expect(t, 1, "", "not a plain file")
+	d := startDaemon(t, running())
+	for _, name := range []string{"pipe", "link"} {
+		d.berth(t, "save -o "+name+" image").expect(t, 1, "", "not a plain file")
+	}
 }
 
 func TestAGangIsOnEachOfItsNodes(t *testing.T) {

@@ -62,8 +62,8 @@ func (a *app) saveCommand() *cobra.Command {
 			}
 			return a.daemon.Save(ctx, args, a.stdout)
 		}
-		// The rename would put a file in the place of /dev/null.
-		if info, err := os.Stat(*output); err == nil && !info.Mode().IsRegular() {
+		// The rename would put a file in the place of /dev/null, or of the link /dev/stdout.
+		if info, err := os.Lstat(*output); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a plain file: name one, or drop -o and redirect the output", *output)
 		}
 		file, err := renameio.NewPendingFile(*output, renameio.WithTempDir(filepath.Dir(*output)))

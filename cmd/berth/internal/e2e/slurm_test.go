@@ -104,8 +104,9 @@ func TestSlurmsScriptsRunAsTheyAre(t *testing.T) {
 			// Two must overlap to end, and the third has no GPU until one has.
 			`for n in 1 2 3; do srun -n1 --gres=gpu:1 sh -ec 'mkdir held$CUDA_VISIBLE_DEVICES; touch seen$CUDA_VISIBLE_DEVICES
 				until [ -e seen0 -a -e seen1 ]; do sleep 0.05; done; rmdir held$CUDA_VISIBLE_DEVICES; echo step' & done; wait`,
+			`srun -n1 --gres=none sh -c 'echo "none on [${CUDA_VISIBLE_DEVICES-all}]"'`,
 			`srun -K sh -c '[ $SLURM_PROCID = 0 ] || exit 200; sleep 9999' 2>/dev/null; echo code $?`))
-		wantEqual(t, "the output", sortedLines(u.sh("sbatch -WQ job.sh; cat out")), "0: 0/2 on 0\n1: 1/2 on 1\ncode 200\nstep\nstep\nstep")
+		wantEqual(t, "the output", sortedLines(u.sh("sbatch -WQ job.sh; cat out")), "0: 0/2 on 0\n1: 1/2 on 1\ncode 200\nnone on []\nstep\nstep\nstep")
 
 		alone := u.shell(`echo piped | srun -G1 sh -c 'cat; echo $SLURM_JOB_NAME $SLURM_NTASKS $SLURM_GPUS_ON_NODE; exit 4'`).wantCode(4)
 		wantEqual(t, "an srun outside a job", alone.stdout, "piped\nsh 1 1\n")

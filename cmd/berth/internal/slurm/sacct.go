@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -96,7 +97,7 @@ func printAccounts(out io.Writer, jobs []job, r *reader) error {
 		fields = []string{"JobID", "State", "ExitCode"}
 	case len(fields) == 0:
 		fields = []string{"JobID", "JobName", "Partition", "Account", "AllocCPUS", "State", "ExitCode"}
-	case strings.EqualFold(fields[0], "ALL"):
+	case slices.ContainsFunc(fields, regexp.MustCompile(`(?i)^ *ALL(%|$)`).MatchString):
 		fields = titles
 	}
 	rows := make([][]string, 2+len(jobs)) // The titles, a rule, and the jobs.

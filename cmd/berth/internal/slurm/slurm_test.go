@@ -180,7 +180,7 @@ func TestAStateThatSlurmLacksIsRefused(t *testing.T) {
 
 func TestSacctsFormatAllIsEveryField(t *testing.T) {
 	var out strings.Builder
-	err := printAccounts(&out, nil, &reader{settings: settings{{name: "format", value: "all"}}})
+	err := printAccounts(&out, nil, &reader{settings: settings{{name: "format", value: "JobID,all%20"}}})
 	if len(strings.Fields(out.String())) != 2*len(sacctColumns()) || err != nil {
 		t.Error(out.String(), err)
 	}

@@ -128,6 +128,10 @@ func (f *front) runStep(ctx context.Context, r *reader, env environment, command
 	env.set(s.tasks, "STEP_NUM_TASKS")
 	env.set(s.layout(), "STEP_TASKS_PER_NODE")
 
+	if r.has(gpuOptions...) && s.gpus.count == 0 && s.gpusPerTask == 0 {
+		env["CUDA_VISIBLE_DEVICES"] = "" // Other steps may hold them all.
+	}
+
 	parts := make([]part, s.nodes)
 	for i, node := range nodes {
 		p := part{

@@ -89,7 +89,7 @@ func (d *dockerDriver) follow(ctx context.Context) error {
 func (d *dockerDriver) witness(ctx context.Context, id string, hungUp *atomic.Bool) {
 	for ctx.Err() == nil {
 		d.noteHealth(ctx, id)
-		_ = d.events(ctx, id, "", func(event events.Message) { // It ends only by failing.
+		err := d.events(ctx, id, "", func(event events.Message) {
 			d.witnessing.Lock()
 			d.witnessed.add(event)
 			d.witnessing.Unlock()
@@ -97,7 +97,7 @@ func (d *dockerDriver) witness(ctx context.Context, id string, hungUp *atomic.Bo
 				d.noteHealth(ctx, id)
 			}
 		})
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && (err == nil || errors.Is(err, driver.ErrUnreachable)) {
 			hungUp.Store(true)
 		}
 		clock.Sleep(ctx, time.Second)
