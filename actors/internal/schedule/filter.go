@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -117,8 +116,8 @@ func (s *Scheduler) findGaps(probe *pending, among []*node) {
 		return
 	}
 	for _, role := range c.ruler.limited {
-		if left := s.underLimit(probe, role); !c.impatient {
-			c.underLimits = c.underLimits.Min(amounts{GPUs: ifAny(left.GPUs), CPUs: ifAny(left.CPUs), Mem: ifAny(left.Mem)})
+		if !c.impatient {
+			c.underLimits = c.underLimits.Min(s.reservable(probe, role))
 		}
 	}
 	mayReserve := s.overLimit(probe, probe.amounts).cause == nothing && !c.impatient
@@ -139,7 +138,9 @@ func (s *Scheduler) findGaps(probe *pending, among []*node) {
 		switch probe.stay = 0; {
 		case n.mayYield(probe) && !c.impatient && s.mayPreempt(probe, n):
 			s.suppose(n, func() {
+				restore := probe.withoutTimeLimit()
 				s.liftPreemptible(probe.on(n))
+				restore()
 				s.addGaps(probe.on(n))
 			})
 		case mayStart && mayClear && n.hasGPUsFor(probe) && !n.resting && probe.mayGo(n):
@@ -152,8 +153,16 @@ func (s *Scheduler) findGaps(probe *pending, among []*node) {
 	}
 }
 
-// ifAny is the room that is left under a limit. Where there is none, no request is large enough to reserve it.
-func ifAny(left int64) int64 { return cmp.Or(max(left, 0), roletree.Unlimited) }
+// reservable is the room that is left under a limit. Where none is left or lent, no request is large enough to reserve it.
+func (s *Scheduler) reservable(probe *pending, role *account) amounts {
+	left := s.underLimit(probe, role)
+	return roletree.Each(func(resource roletree.Resource) int64 {
+		if left.Of(resource)+role.lent.Of(resource)*one(!probe.preemptible) <= 0 {
+			return roletree.Unlimited
+		}
+		return max(left.Of(resource), 0)
+	})
+}
 
 // addGaps adds what there is on a node for each stay that some reservation lets by. It must be given a stay of 0.
 func (s *Scheduler) addGaps(probe placement) {

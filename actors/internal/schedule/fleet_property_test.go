@@ -348,13 +348,14 @@ func (s *storm) checkAgainstNodes() {
 		left := s.total.GPUs
 		for _, site := range s.sites {
 			for _, g := range site.node.holders {
-				if !g.preemptible && !under(&job{Request: g.Request}, role) {
+				// A node knows no guarantees, so it may put another role's share beside this one's.
+				isOwn := func(g *grant) bool { return under(&job{Request: g.Request}, role) }
+				if !g.preemptible && !isOwn(g) && (g.gpuShare() == 0 || !slices.ContainsFunc(site.node.slots[g.places[0]].holders, isOwn)) {
 					left -= g.amounts.GPUs
 				}
 			}
 		}
-		// A node knows no guarantees, so it may put another role's share beside this one's.
-		if left+unit <= rules.Guarantee["gpus"] {
+		if left < rules.Guarantee["gpus"] {
 			s.Fatalf("the others leave %s only %d of %v", role, left, rules.Guarantee)
 		}
 	}
@@ -446,6 +447,7 @@ func TestNoNodeDeclinesALeaderThatKnowsAll(t *testing.T) {
 func TestLargeTasksStartAmidEndlessSmallOnesInAFleet(t *testing.T) {
 	forSeeds(t, func(t *testing.T, random *rand.Rand) {
 		s := newStorm(t, random, policy.Policy{Roles: roles{"a": {Limit: count(10)}, "b": {Guarantee: count(random.Int64N(5))}}}, false)
+		// They last long enough for one user's two large tasks to wait in turn for their limit and a node.
 		jobs := arrivals(random, 220, func(j *job) {
 			j.Due, j.length = epoch.Add(j.Due.Sub(epoch)/6), (j.length+time.Hour)/3
 			j.Spec = gpus("small", pick(random, 1.0, 1, 2)).in(pick(random, "*", "a/y", "b")).Spec

@@ -201,6 +201,16 @@ func TestRoomUnderALimitIsUsedOnAnyNode(t *testing.T) {
 	l.settles("c>P")
 }
 
+func TestTasksOnAnyNodesYieldRoomUnderTheirLimit(t *testing.T) {
+	l := newLab(t, roles{"lab": {Limit: count(5)}}, 2, 2, 1, 4)
+	l.fill("PQR", gpus("A", 2).in("lab").evictable(), gpus("B", 2).in("lab").evictable(), gpus("C", 1).in("lab").evictable())
+	l.fill("S", gpus("D", 1))
+	l.run("", gpus("a", 4).in("lab"))
+	l.end("D", "-B -A")
+	l.end("A", "")
+	l.end("B", "a>S")
+}
+
 func TestAGuaranteeIsKeptOnceOverTheFleetAndLentToPreemptibleTasks(t *testing.T) {
 	l := newLab(t, roles{"owner": {Guarantee: count(4)}}, 4, 4)
 	l.run("a>P", gpus("a", 4), gpus("b", 1))

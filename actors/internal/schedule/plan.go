@@ -148,32 +148,38 @@ func (s *Scheduler) pass() {
 // serveGuarantees starts each role's requests, or reserves for them, for as long as they are within its guarantee.
 func (s *Scheduler) serveGuarantees() {
 	for _, role := range s.floored {
-		left := role.floor.Beyond(role.held.Minus(role.lent).Plus(role.owed))
-		open := [2]bool{left.CPUs+left.Mem > 0, left.GPUs > 0}
-		for s.walks++; open != [2]bool{} && !s.full(); {
-			s.order(s.root)
-			p := role.next(s.walks, nil, func(e entry) bool { return open[one(e.withGPUs)] && (e.withGPUs || e.withScalars) })
-			switch {
-			case p == nil:
-				open = [2]bool{}
-			case s.hopeless(p):
-			case role.hasRoomFor(p):
-				s.serve(p)
-			default:
-				open[one(p.withGPUs)] = false // Those behind it must not get ahead of it.
-			}
+		s.serveGuarantee(role, false)
+		s.serveGuarantee(role, true)
+	}
+}
+
+func (s *Scheduler) serveGuarantee(role *account, preemptible bool) {
+	left := role.floor.Beyond(role.held.Minus(role.lent.Times(one(!preemptible))).Plus(role.owed))
+	open := [2]bool{left.CPUs+left.Mem > 0, left.GPUs > 0}
+	for s.walks++; open != [2]bool{} && !s.full(); {
+		s.order(s.root)
+		p := role.next(s.walks, nil, func(e entry) bool {
+			return e.preemptible == preemptible && open[one(e.withGPUs)] && (e.withGPUs || e.withScalars)
+		})
+		switch {
+		case p == nil:
+			return
+		case s.hopeless(p):
+		case !role.hasRoomFor(p):
+			open[one(p.withGPUs)] = false // Those behind it must not get ahead of it.
+		default:
+			s.serve(p)
 		}
 	}
 }
 
 func (s *Scheduler) serve(p *pending) {
 	p.owner = p.guarantor()
-	switch at := s.bestStart(p, s.anywhere(p.class)); {
-	case at.node != nil:
+	if at := s.bestStart(p, s.anywhere(p.class)); at.node != nil {
 		s.start(at)
-	case p.impatient || s.overLimit(p, p.amounts).cause != nothing:
+	} else if over := s.overLimit(p, p.amounts); p.impatient || over.cause != nothing && !s.isLent(p, over) {
 		p.owner = nil
-	default:
+	} else {
 		s.settle(s.reserve(p))
 	}
 }
@@ -252,7 +258,7 @@ func (s *Scheduler) decide(p *pending, among []*node) (placement, func(*Schedule
 			return p.on(n), (*Scheduler).reserveToPreempt
 		}
 	}
-	if over.available > 0 && !s.hopeless(p) {
+	if (over.available > 0 || s.isLent(p, over)) && !s.hopeless(p) {
 		return p.nowhere(), (*Scheduler).reserveAnywhere
 	}
 	return p.nowhere(), nil

@@ -29,7 +29,10 @@ func (g *grant) sheltered(p *pending) bool {
 // spares reports whether a placement must leave a grant alone. To end one that a reservation
 // before it has to wait for would bring that forward, and close the gap that it was to backfill.
 func (at placement) spares(g *grant) bool {
-	return g.sheltered(at.pending) || slices.ContainsFunc(at.node.reservations, func(r *reservation) bool { return r.binds(at.pending) && g.sheltered(r.pending) })
+	awaits := func(r *reservation) bool {
+		return !g.ends.After(r.start) && r.binds(at.pending) && g.sheltered(r.pending)
+	}
+	return g.sheltered(at.pending) || at.stay < forever && slices.ContainsFunc(at.node.reservations, awaits)
 }
 
 // unshelters reports whether a new grant may have put more of its role's preemptible tasks on some node beyond the guarantee.
@@ -115,6 +118,10 @@ func (s *Scheduler) preempt(at placement) {
 		s.liftStopping(at.node)
 		victims = s.fewest(at)
 	})
+	s.stop(victims, at)
+}
+
+func (s *Scheduler) stop(victims []*grant, at placement) {
 	why := fmt.Sprintf("task %s, which is not preemptible, can now start", at.Attempt.Task)
 	if at.owner != nil {
 		why = fmt.Sprintf("role %s needs what it is guaranteed, for task %s", at.role(), at.Attempt.Task)
@@ -149,6 +156,68 @@ func (s *Scheduler) fewest(at placement) (victims []*grant) {
 		s.lift(g, false)
 		s.lift(g, !s.fits(at))
 		return !g.lifted
+	})
+}
+
+// isLent reports whether a limit that is in a request's way has room that preemptible tasks hold, and that no reservation keeps.
+func (s *Scheduler) isLent(p *pending, over obstacle) bool {
+	if over.role == nil || p.preemptible || over.role.lent.Of(over.resource) == 0 {
+		return false
+	}
+	defer p.withoutTimeLimit()()
+	return s.underLimit(p, over.role).Plus(over.role.lent).Of(over.resource) > 0
+}
+
+// preemptUnderLimit makes room under a reservation's limits on any nodes, if it has a node that would then take it.
+func (s *Scheduler) preemptUnderLimit(r *reservation) {
+	if _, lacks := r.takes.Exceeds(s.underLimit(r.pending, r.limit).Plus(r.limit.lent)); lacks || r.preemptible || r.isGang() {
+		return
+	}
+	defer r.withoutTimeLimit()()
+	among := s.anywhere(r.class)
+	target := slices.IndexFunc(among, func(n *node) (takes bool) {
+		if n.mayClear(r.pending) && s.couldStart(r.pending, n) {
+			s.suppose(n, func() {
+				s.liftPreemptible(r.on(n))
+				takes = s.obstacle(r.on(n), s.inTheWay(r.on(n))).cause == nothing
+			})
+		}
+		return takes
+	})
+	if target >= 0 {
+		at := r.on(among[target])
+		s.stop(s.fewestUnderLimit(at), at)
+	}
+}
+
+// fewestUnderLimit counts on what is stopping, and then takes the grants on the placement's own node, and then the youngest.
+func (s *Scheduler) fewestUnderLimit(at placement) (victims []*grant) {
+	var lifted []*grant
+	defer func() {
+		for _, g := range lifted {
+			s.lift(g, false)
+		}
+	}()
+	within := func() bool { return s.overLimit(at.pending, at.takes).cause == nothing }
+	for !within() {
+		over := s.overLimit(at.pending, at.takes)
+		rest := slices.DeleteFunc(slices.Clone(over.role.grants), func(g *grant) bool {
+			return g.lifted || g.amounts.Of(over.resource) == 0 || !g.Stopping && (!g.preemptible || g.sheltered(at.pending))
+		})
+		if len(rest) == 0 {
+			return nil
+		}
+		next := slices.MaxFunc(rest, func(a, b *grant) int {
+			return cmp.Or(cmp.Compare(one(a.Stopping), one(b.Stopping)), cmp.Compare(one(a.node == at.node), one(b.node == at.node)),
+				a.grantedAt.Compare(b.grantedAt), olderFirst(a, b))
+		})
+		s.lift(next, true)
+		lifted = append(lifted, next)
+	}
+	return slices.DeleteFunc(slices.Clone(lifted), func(g *grant) bool {
+		s.lift(g, g.Stopping)
+		s.lift(g, g.Stopping || !within())
+		return g.Stopping || !g.lifted
 	})
 }
 

@@ -326,6 +326,8 @@ func (s *Scheduler) settle(r *reservation) {
 		s.start(at)
 	} else if s.relocate(r, !s.awaitLimit(r)); r.node != nil {
 		r.limit = nil
+	} else if r.limit != nil {
+		s.preemptUnderLimit(r)
 	}
 }
 
@@ -339,15 +341,15 @@ func (s *Scheduler) awaitLimit(r *reservation) bool {
 	if r.limit, r.prospect = role, (prospect{}); role == nil {
 		return false
 	}
-	room, start := s.underLimit(r.pending, role), s.now
-	for _, g := range role.grants {
-		if !g.timed {
-			break
-		}
-		room, start = room.Plus(g.amounts), later(start, g.ends)
+	room, start := s.underLimit(r.pending, role).Plus(role.held.Minus(role.staying)), s.now
+	for rest := role.grants; ; rest = rest[1:] {
 		if _, lacks := r.inAll(r.takes).Exceeds(room); !lacks {
 			r.start = start
 			break
+		} else if len(rest) == 0 || !rest[0].timed {
+			break
+		} else if g := rest[0]; !g.Stopping {
+			room, start = room.Plus(g.amounts), later(start, g.ends)
 		}
 	}
 	if r.start.After(later(before, s.now)) {

@@ -220,8 +220,17 @@ func TestAnIdleGuaranteeIsLentOnlyToPreemptibleTasks(t *testing.T) {
 func TestARolesPreemptibleTasksLeaveItsOthersTheGuarantee(t *testing.T) {
 	s := governed(t, 6, roles{"lab": {Guarantee: count(2)}})
 	submit(t, s, "ap", gpus("a", 2), gpus("p", 2).in("lab").evictable(), gpus("r", 4))
-	submit(t, s, "x", gpus("x", 2).in("lab"))
+	submit(t, s, "x", gpus("q", 3).in("lab").evictable().by(7), gpus("x", 2).in("lab"))
 	granted(t, release(t, s, "a"), "-p")
+}
+
+func TestAReservationShieldsNoTaskThatItDoesNotWaitFor(t *testing.T) {
+	for _, x := range []Request{gpus("x", 5), gpus("x", 5).limit(time.Hour)} {
+		s := governed(t, 8, roles{"lab": {Guarantee: count(4)}})
+		cpus := float64(capacity.MilliCPUs) / unit * 0.75
+		submit(t, s, "a", gpus("a", 0).cpus(cpus), gpus("b", 0).cpus(cpus))
+		submit(t, s, "p-p", gpus("p", 4).in("lab").evictable(), x.in("lab"))
+	}
 }
 
 func TestATaskLargerThanItsGuaranteeReclaimsThatMuch(t *testing.T) {
