@@ -85,40 +85,10 @@ func (s *Scheduler) firstObstacle(at placement) obstacle {
 	return s.obstacle(at, s.inTheWay(at))
 }
 
-// overLimit finds the highest role whose limit is in the way of a request that would hold wanted on each of its nodes.
-func (s *Scheduler) overLimit(p *pending, wanted amounts) obstacle {
-	for _, role := range p.account.limited {
-		if found := exceeding(roleLimit, p.inAll(wanted), role.limit.Minus(role.held), s.underLimit(p, role)); found.cause != nothing {
-			if found.role = role; !slices.Contains(p.heldBy, role) {
-				p.heldBy, role.heldBack = append(p.heldBy, role), append(role.heldBack, p.class)
-			}
-			return found
-		}
-	}
-	return obstacle{}
-}
-
-// overLimitLater is overLimit for a request that is not starting now, and so cannot count on backfilling.
-func (s *Scheduler) overLimitLater(p *pending) obstacle {
-	defer p.withoutTimeLimit()()
-	return s.overLimit(p, p.amounts)
-}
-
 func (p *pending) withoutTimeLimit() (restore func()) {
 	stay := p.stay
 	p.stay = forever
 	return func() { p.stay = stay }
-}
-
-// underLimit is what a role's limit leaves for a request, beside the reservations ahead of it.
-func (s *Scheduler) underLimit(p *pending, role *account) amounts {
-	room := role.limit.Minus(role.held)
-	for _, r := range role.reservations {
-		if r.keepsUnder(role) && r.binds(p) && !r.letsBy(p, s.now) {
-			room = room.Minus(r.inAll(r.takes))
-		}
-	}
-	return room
 }
 
 // obstacle checks a placement against all but the limits, given the reservations that it must respect.

@@ -159,68 +159,6 @@ func (s *Scheduler) fewest(at placement) (victims []*grant) {
 	})
 }
 
-// isLent reports whether a limit that is in a request's way has room that preemptible tasks hold, and that no reservation keeps.
-func (s *Scheduler) isLent(p *pending, over obstacle) bool {
-	if over.role == nil || p.preemptible || over.role.lent.Of(over.resource) == 0 {
-		return false
-	}
-	defer p.withoutTimeLimit()()
-	return s.underLimit(p, over.role).Plus(over.role.lent).Of(over.resource) > 0
-}
-
-// preemptUnderLimit makes room under a reservation's limits on any nodes, if it has a node that would then take it.
-func (s *Scheduler) preemptUnderLimit(r *reservation) {
-	if _, lacks := r.takes.Exceeds(s.underLimit(r.pending, r.limit).Plus(r.limit.lent)); lacks || r.preemptible || r.isGang() {
-		return
-	}
-	defer r.withoutTimeLimit()()
-	among := s.anywhere(r.class)
-	target := slices.IndexFunc(among, func(n *node) (takes bool) {
-		if n.mayClear(r.pending) && s.couldStart(r.pending, n) {
-			s.suppose(n, func() {
-				s.liftPreemptible(r.on(n))
-				takes = s.obstacle(r.on(n), s.inTheWay(r.on(n))).cause == nothing
-			})
-		}
-		return takes
-	})
-	if target >= 0 {
-		at := r.on(among[target])
-		s.stop(s.fewestUnderLimit(at), at)
-	}
-}
-
-// fewestUnderLimit counts on what is stopping, and then takes the grants on the placement's own node, and then the youngest.
-func (s *Scheduler) fewestUnderLimit(at placement) (victims []*grant) {
-	var lifted []*grant
-	defer func() {
-		for _, g := range lifted {
-			s.lift(g, false)
-		}
-	}()
-	within := func() bool { return s.overLimit(at.pending, at.takes).cause == nothing }
-	for !within() {
-		over := s.overLimit(at.pending, at.takes)
-		rest := slices.DeleteFunc(slices.Clone(over.role.grants), func(g *grant) bool {
-			return g.lifted || g.amounts.Of(over.resource) == 0 || !g.Stopping && (!g.preemptible || g.sheltered(at.pending))
-		})
-		if len(rest) == 0 {
-			return nil
-		}
-		next := slices.MaxFunc(rest, func(a, b *grant) int {
-			return cmp.Or(cmp.Compare(one(a.Stopping), one(b.Stopping)), cmp.Compare(one(a.node == at.node), one(b.node == at.node)),
-				a.grantedAt.Compare(b.grantedAt), olderFirst(a, b))
-		})
-		s.lift(next, true)
-		lifted = append(lifted, next)
-	}
-	return slices.DeleteFunc(slices.Clone(lifted), func(g *grant) bool {
-		s.lift(g, g.Stopping)
-		s.lift(g, g.Stopping || !within())
-		return g.Stopping || !g.lifted
-	})
-}
-
 func (s *Scheduler) tell(g *grant) {
 	g.toldAt, s.decisions = s.now, append(s.decisions, Decision{Attempt: g.Attempt, Node: g.node.name, Evict: g.preempted})
 }

@@ -331,33 +331,6 @@ func (s *Scheduler) settle(r *reservation) {
 	}
 }
 
-// awaitLimit reports whether a reservation lacks room under a limit, and works out when it will have it.
-func (s *Scheduler) awaitLimit(r *reservation) bool {
-	defer r.withoutTimeLimit()()
-	role, before := s.overLimit(r.pending, r.takes).role, r.start
-	if role != r.limit {
-		s.ease(r.account)
-	}
-	if r.limit, r.prospect = role, (prospect{}); role == nil {
-		return false
-	}
-	room, start := s.underLimit(r.pending, role).Plus(role.held.Minus(role.staying)), s.now
-	for rest := role.grants; ; rest = rest[1:] {
-		if _, lacks := r.inAll(r.takes).Exceeds(room); !lacks {
-			r.start = start
-			break
-		} else if len(rest) == 0 || !rest[0].timed {
-			break
-		} else if g := rest[0]; !g.Stopping {
-			room, start = room.Plus(g.amounts), later(start, g.ends)
-		}
-	}
-	if r.start.After(later(before, s.now)) {
-		s.ease(r.account)
-	}
-	return true
-}
-
 // displace requeues the reservations that a new request comes before by its user's own order.
 func (s *Scheduler) displace(p *pending) {
 	if p.account.reserved.IsZero() || p.impatient {
