@@ -157,7 +157,7 @@ func (s *Scheduler) findGaps(probe *pending, among []*node) {
 func (s *Scheduler) reservable(probe *pending, role *account) amounts {
 	left := s.underLimit(probe, role)
 	return roletree.Each(func(resource roletree.Resource) int64 {
-		if left.Of(resource)+role.lent.Of(resource)*one(!probe.preemptible) <= 0 {
+		if left.Of(resource)+role.lent.Of(resource)*one(!probe.preemptible && !probe.pool.awaits(role)) <= 0 {
 			return roletree.Unlimited
 		}
 		return max(left.Of(resource), 0)

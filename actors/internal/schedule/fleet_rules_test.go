@@ -3,6 +3,7 @@ package schedule
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -201,14 +202,47 @@ func TestRoomUnderALimitIsUsedOnAnyNode(t *testing.T) {
 	l.settles("c>P")
 }
 
+func borrower(name string, count float64) Request { return gpus(name, count).in("lab").evictable() }
+
 func TestTasksOnAnyNodesYieldRoomUnderTheirLimit(t *testing.T) {
 	l := newLab(t, roles{"lab": {Limit: count(5)}}, 2, 2, 1, 4)
-	l.fill("PQR", gpus("A", 2).in("lab").evictable(), gpus("B", 2).in("lab").evictable(), gpus("C", 1).in("lab").evictable())
+	l.fill("PQR", borrower("A", 2), borrower("B", 2), borrower("C", 1))
 	l.fill("S", gpus("D", 1))
 	l.run("", gpus("a", 4).in("lab"))
 	l.end("D", "-B -A")
 	l.end("A", "")
 	l.end("B", "a>S")
+}
+
+func TestRoomUnderALimitIsMadeOnlyForANodeThatIsKept(t *testing.T) {
+	l := newLab(t, roles{"lab": {Limit: count(4)}}, 1, 1, 1, 1, 2)
+	l.fill("PQRS", borrower("A", 1), borrower("B", 1), borrower("C", 1), borrower("D", 1))
+	l.run("-D -C", gpus("a", 2).in("lab"), gpus("b", 2).in("lab"))
+	l.run("", gpus("z", 2).by(7))
+	l.end("D", "")
+	l.end("C", "a>T")
+}
+
+func TestWhatStopsOnAnotherNodeMakesRoomUnderALimit(t *testing.T) {
+	l := newLab(t, roles{"lab": {Limit: count(6)}}, 4, 4, 2, 2)
+	l.fill("QRS", borrower("A", 2), borrower("B", 2), borrower("C", 2))
+	l.run("-C -B", gpus("a", 4).in("lab"))
+	l.end("C", "")
+	l.end("B", "a>P")
+}
+
+func TestAGangYieldsRoomUnderALimitAsOneTask(t *testing.T) {
+	l := newLab(t, roles{"lab": {Limit: count(4)}}, 1, 1, 1, 1, 2)
+	l.run("G>PQR", gangOf("G", 3, 1).in("lab").evictable())
+	l.fill("S", borrower("A", 1))
+	l.Submit(gpus("a", 2).in("lab"))
+	var from []string
+	for _, move := range l.Plan(l.clock, 10) {
+		from = append(from, move.Node)
+	}
+	if slices.Sort(from); !slices.Equal(from, []string{"P", "Q", "R"}) {
+		t.Errorf("it preempted on %s", from)
+	}
 }
 
 func TestAGuaranteeIsKeptOnceOverTheFleetAndLentToPreemptibleTasks(t *testing.T) {

@@ -189,9 +189,9 @@ func (s *Scheduler) useFloors(holder, firm *grant, change amounts) {
 
 // suppose lets think lift grants off a node to see what would fit, and then puts them back.
 func (s *Scheduler) suppose(n *node, think func()) {
-	n.supposing = true
+	n.supposing, s.supposals = true, s.supposals+1
 	think()
-	n.supposing = false
+	n.supposing, s.supposals = false, s.supposals-1
 	for _, g := range n.holders {
 		s.lift(g, false)
 	}

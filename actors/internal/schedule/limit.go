@@ -27,6 +27,9 @@ func (s *Scheduler) overLimitLater(p *pending) obstacle {
 // underLimit is what a role's limit leaves for a request, beside the reservations ahead of it.
 func (s *Scheduler) underLimit(p *pending, role *account) amounts {
 	room := role.limit.Minus(role.held)
+	if s.supposals > 0 { // What is stopping makes room on whichever node it is.
+		room = role.limit.Minus(role.staying)
+	}
 	for _, r := range role.reservations {
 		if r.keepsUnder(role) && r.binds(p) && !r.letsBy(p, s.now) {
 			room = room.Minus(r.inAll(r.takes))
@@ -64,14 +67,19 @@ func (s *Scheduler) awaitLimit(r *reservation) bool {
 
 // isLent reports whether a limit that is in a request's way has room that preemptible tasks hold, and that no reservation keeps.
 func (s *Scheduler) isLent(p *pending, over obstacle) bool {
-	if over.role == nil || p.preemptible || over.role.lent.Of(over.resource) == 0 {
+	if over.role == nil || p.preemptible || over.role.lent.Of(over.resource) == 0 || p.pool.awaits(over.role) {
 		return false
 	}
 	defer p.withoutTimeLimit()()
 	return s.underLimit(p, over.role).Plus(over.role.lent).Of(over.resource) > 0
 }
 
-// preemptUnderLimit makes room under a reservation's limits on any nodes, if it has a node that would then take it.
+// awaits reports whether one of a pool's requests waits for a limit already. What it can't preempt for, the next can't either.
+func (p *pool) awaits(role *account) bool {
+	return slices.ContainsFunc(p.reservations, func(r *reservation) bool { return r.limit == role })
+}
+
+// preemptUnderLimit makes room under a reservation's limits on any nodes, and keeps a node that will then take it.
 func (s *Scheduler) preemptUnderLimit(r *reservation) {
 	if _, lacks := r.takes.Exceeds(s.underLimit(r.pending, r.limit).Plus(r.limit.lent)); lacks || r.preemptible || r.isGang() {
 		return
@@ -87,39 +95,48 @@ func (s *Scheduler) preemptUnderLimit(r *reservation) {
 		}
 		return takes
 	})
-	if target >= 0 {
-		at := r.on(among[target])
-		s.stop(s.fewestUnderLimit(at), at)
+	if target < 0 {
+		return
+	}
+	at := r.on(among[target])
+	if s.stop(s.fewestUnderLimit(at), at); s.foresee(at).imminent {
+		r.limit = nil
+		s.move(r, at)
+		s.assess(r)
 	}
 }
 
-// fewestUnderLimit counts on what is stopping, and then takes the grants on the placement's own node, and then the youngest.
+// fewestUnderLimit takes the grants on the placement's own node first, then those of the smallest gangs or of none, and then the youngest.
 func (s *Scheduler) fewestUnderLimit(at placement) (victims []*grant) {
-	var lifted []*grant
-	defer func() {
-		for _, g := range lifted {
-			s.lift(g, false)
+	liftAll := func(grants []*grant, lifted bool) {
+		for _, g := range grants {
+			s.lift(g, lifted)
 		}
-	}()
-	within := func() bool { return s.overLimit(at.pending, at.takes).cause == nothing }
-	for !within() {
-		over := s.overLimit(at.pending, at.takes)
-		rest := slices.DeleteFunc(slices.Clone(over.role.grants), func(g *grant) bool {
-			return g.lifted || g.amounts.Of(over.resource) == 0 || !g.Stopping && (!g.preemptible || g.sheltered(at.pending))
-		})
-		if len(rest) == 0 {
-			return nil
-		}
-		next := slices.MaxFunc(rest, func(a, b *grant) int {
-			return cmp.Or(cmp.Compare(one(a.Stopping), one(b.Stopping)), cmp.Compare(one(a.node == at.node), one(b.node == at.node)),
-				a.grantedAt.Compare(b.grantedAt), olderFirst(a, b))
-		})
-		s.lift(next, true)
-		lifted = append(lifted, next)
 	}
-	return slices.DeleteFunc(slices.Clone(lifted), func(g *grant) bool {
-		s.lift(g, g.Stopping)
-		s.lift(g, g.Stopping || !within())
-		return g.Stopping || !g.lifted
+	var tasks [][]*grant
+	s.suppose(at.node, func() {
+		defer func() { liftAll(slices.Concat(tasks...), false) }()
+		for over := s.overLimit(at.pending, at.takes); over.role != nil; over = s.overLimit(at.pending, at.takes) {
+			rest := slices.DeleteFunc(slices.Clone(over.role.grants), func(g *grant) bool {
+				return g.lifted || g.Stopping || !g.preemptible || g.amounts.Of(over.resource) == 0 || g.sheltered(at.pending)
+			})
+			if len(rest) == 0 {
+				return
+			}
+			next := slices.MaxFunc(rest, func(a, b *grant) int {
+				return cmp.Or(cmp.Compare(one(a.node == at.node), one(b.node == at.node)), cmp.Compare(b.Spec.GetNodes(), a.Spec.GetNodes()),
+					a.grantedAt.Compare(b.grantedAt), olderFirst(a, b))
+			})
+			members := slices.DeleteFunc(rest, func(g *grant) bool { return g != next && (g.Gang == "" || g.Gang != next.Gang) })
+			liftAll(members, true)
+			tasks = append(tasks, members)
+		}
+		for _, members := range tasks { // A later one may have made an earlier one needless.
+			if liftAll(members, false); s.overLimit(at.pending, at.takes).role != nil {
+				liftAll(members, true)
+				victims = append(victims, members...)
+			}
+		}
 	})
+	return victims
 }

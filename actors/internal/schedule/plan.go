@@ -27,6 +27,8 @@ type planner struct {
 	passes, walks, actions int
 	decisions              []Decision
 	most, rounds           int
+	// supposals counts those in progress.
+	supposals int
 	// These are only kept so that inTheWay, review, relocate and walk need not allocate.
 	ahead, reviewed []*reservation
 	among           []*node
@@ -153,13 +155,14 @@ func (s *Scheduler) serveGuarantees() {
 	}
 }
 
+// serveGuarantee passes over the preemptible requests, unless it is told to serve them too.
 func (s *Scheduler) serveGuarantee(role *account, preemptible bool) {
 	left := role.floor.Beyond(role.held.Minus(role.lent.Times(one(!preemptible))).Plus(role.owed))
 	open := [2]bool{left.CPUs+left.Mem > 0, left.GPUs > 0}
 	for s.walks++; open != [2]bool{} && !s.full(); {
 		s.order(s.root)
 		p := role.next(s.walks, nil, func(e entry) bool {
-			return e.preemptible == preemptible && open[one(e.withGPUs)] && (e.withGPUs || e.withScalars)
+			return (preemptible || !e.preemptible) && open[one(e.withGPUs)] && (e.withGPUs || e.withScalars)
 		})
 		switch {
 		case p == nil:

@@ -224,6 +224,12 @@ func TestARolesPreemptibleTasksLeaveItsOthersTheGuarantee(t *testing.T) {
 	granted(t, release(t, s, "a"), "-p")
 }
 
+func TestAGuaranteeStartsNoTaskThatItsRolesNextWouldPreempt(t *testing.T) {
+	s := governed(t, 4, roles{"lab": {Guarantee: count(2)}})
+	submit(t, s, "a", gpus("a", 4).in("lab"), gpus("b", 4).in("lab"), gpus("c", 4).in("lab"), borrower("p", 2))
+	granted(t, release(t, s, "a"), "b")
+}
+
 func TestAReservationShieldsNoTaskThatItDoesNotWaitFor(t *testing.T) {
 	for _, x := range []Request{gpus("x", 5), gpus("x", 5).limit(time.Hour)} {
 		s := governed(t, 8, roles{"lab": {Guarantee: count(4)}})
