@@ -272,6 +272,7 @@ func (s *storm) play(arrivals []*job) {
 			for _, name := range s.names {
 				s.heal(name)
 			}
+			s.deliver(1000)
 		}
 		if s.rough && len(arrivals) > 0 {
 			s.misfortune()
