@@ -57,6 +57,7 @@ soak:
 simulate:
 	@$(SETUP) go
 	BERTH_SCHEDULES=1000000 go test -timeout 0 -run TestSchedules ./actors/internal/sim ./actors/internal/fleet
+	go test -timeout 0 ./actors/internal/schedule -seeds 2000
 
 # The linter's cache holds absolute paths, and gives false findings once that
 # checkout is gone. So each checkout's path has its own.
