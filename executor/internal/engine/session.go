@@ -83,6 +83,11 @@ func (s *Session) Check(ctx context.Context) error {
 		return nil
 	}
 	next, info, err := s.newLink(ctx)
+	if err == nil && !reflect.DeepEqual(info, s.Info) {
+		// Parts of a description are guesses if the engine or ctx ends in it, and a change restarts the daemon.
+		next.close()
+		next, info, err = s.newLink(ctx)
+	}
 	if err != nil {
 		return err
 	}
