@@ -24,7 +24,7 @@ func (d *dockerDriver) checkCgroup(ctx context.Context) error {
 	actual, expected := cgroupFolder(membership, parent, state.ID)
 	_, missing := os.Stat(expected)
 	// The folder also goes when the process exits, which the second reading shows.
-	if again, _ := state.Cgroups(state.PID); missing == nil || again != membership {
+	if again, _ := state.Cgroups(state.PID); missing == nil || again != membership || showsExit(actual, state.ID) {
 		return nil
 	}
 	_ = syscall.Kill(state.PID, syscall.SIGKILL) // The removal kills it too, but later.
@@ -33,6 +33,12 @@ func (d *dockerDriver) checkCgroup(ctx context.Context) error {
 	}
 	return driver.FatalError(fmt.Sprintf("the container was killed, since the Docker engine started it in the cgroup %s, outside the task's %s, "+
 		"which limits its GPUs; if the engine's cgroup driver has just changed, run the task again, and otherwise run `berth doctor`", actual, parent))
+}
+
+// showsExit reports whether a container's process has exited, though it has yet to be reaped.
+// Cgroup v1 then shows it in the root, and v2 marks its cgroup once that has been removed.
+func showsExit(cgroup, id string) bool {
+	return !strings.Contains(cgroup, id) || strings.HasSuffix(cgroup, " (deleted)")
 }
 
 // cgroupFolder takes a /proc/PID/cgroup. It returns the process's cgroup in the hierarchy

@@ -18,3 +18,14 @@ func TestTheCgroupThatAContainerMustHave(t *testing.T) {
 		}
 	}
 }
+
+func TestAProcessThatHasExitedIsInNoWrongCgroup(t *testing.T) {
+	for membership, want := range map[string]bool{
+		"0::/t.slice/docker-ID.scope (deleted)\n": true, "5:devices:/\n0::/t/ID\n": true,
+		"0::/system.slice/docker-ID.scope\n": false, "5:devices:/docker/ID\n0::/\n": false,
+	} {
+		if actual, _ := cgroupFolder(membership, "/t", "ID"); showsExit(actual, "ID") != want {
+			t.Errorf("%q: want %v", membership, want)
+		}
+	}
+}
